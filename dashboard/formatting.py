@@ -11,20 +11,32 @@ from genai_prices.data import providers
 from dashboard.filters import NONE
 from ingest.dimensions import OTHER
 from ingest.models import Finding
-from ingest.queries import Figures, FindingRow
+from ingest.queries import NOTHING, Figures, FindingRow
 from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.causes import TITLES
-from prefixwatch.wording.amounts import MISSING, UNPRICED, dollars, partly_priced, spend
+from prefixwatch.wording.amounts import MISSING, UNPRICED, WHY_ESTIMATED, dollars, partly_priced, spend
 
 _PROVIDER_NAMES = {provider.id: provider.name for provider in providers}
 
 
+def roughly(estimated_calls: float) -> str:
+    """What stands before an amount."""
+    return "≈" * (estimated_calls > NOTHING)
+
+
 def total_spend(figures: Figures) -> str:
-    return spend(figures.total_usd, figures.total_unpriced, figures.total_unreported)
+    return roughly(figures.total_estimated) + spend(figures.total_usd, figures.total_unpriced, figures.total_unreported)
 
 
 def output_cost(figures: Figures) -> str:
-    return spend(figures.output_usd, figures.output_unpriced, figures.output_unreported)
+    amount = spend(figures.output_usd, figures.output_unpriced, figures.output_unreported)
+    return roughly(figures.output_estimated) + amount
+
+
+def estimated_spend(figures: Figures) -> str:
+    if not roughly(figures.total_estimated):
+        return ""
+    return f"Total spend is an estimate for {count(figures.total_estimated)} of the calls, where {WHY_ESTIMATED}."
 
 
 def avoidable(figures: Figures) -> str:

@@ -44,13 +44,17 @@ def _present(*amounts: tuple[Caveat, float]) -> tuple[Caveat, ...]:
     return tuple(caveat for caveat, amount in amounts if amount > NOTHING)
 
 
+def _of_spend(unpriced: float, unreported: float, estimated: float) -> tuple[Caveat, ...]:
+    return _present(("unpriced", unpriced), ("unreported", unreported), ("estimated", estimated))
+
+
 def _of_usage(amount: float | None, figures: Figures) -> Cell:
     caveats = _present(("unreported", figures.unreported))
     return Cell(None if caveats and not figures.input_tokens else amount, caveats)
 
 
 def _of_bill(amount: float | None, figures: Figures) -> Cell:
-    caveats = _present(("unpriced", figures.unpriced), ("unreported", figures.unreported))
+    caveats = _of_spend(figures.unpriced, figures.unreported, figures.cost_estimated)
     return Cell(None if caveats and figures.costed < NOTHING else amount, caveats)
 
 
@@ -60,12 +64,12 @@ def _of_output(amount: float | None, figures: Figures) -> Cell:
 
 
 def _of_output_cost(amount: float | None, figures: Figures) -> Cell:
-    caveats = _present(("unpriced", figures.output_unpriced), ("unreported", figures.output_unreported))
+    caveats = _of_spend(figures.output_unpriced, figures.output_unreported, figures.output_estimated)
     return Cell(None if caveats and figures.output_costed < NOTHING else amount, caveats)
 
 
 def _of_total(amount: float | None, figures: Figures) -> Cell:
-    caveats = _present(("unpriced", figures.total_unpriced), ("unreported", figures.total_unreported))
+    caveats = _of_spend(figures.total_unpriced, figures.total_unreported, figures.total_estimated)
     return Cell(None if caveats and figures.costed + figures.output_costed < NOTHING else amount, caveats)
 
 

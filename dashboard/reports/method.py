@@ -2,7 +2,7 @@
 
 from django.utils import dateformat
 
-from dashboard.formatting import count
+from dashboard.formatting import count, estimated_spend
 from ingest.models import Project
 from ingest.queries import Figures
 from prefixwatch.engine import RULES_AS_OF, price_source
@@ -28,8 +28,9 @@ def explain(project: Project, totals: Figures) -> list[tuple[str, str]]:
     notes = {
         "Prices": f"US dollars, at the list price in force when each call was sent, from {price_source()}. {overrides}"
         f"Providers' cache rules are as of {dateformat.format(RULES_AS_OF, 'j F Y')}.",
-        "Total spend": "Input and output tokens, reasoning included. An invoice may add fees for hosted tools and "
-        f"cache storage.{unreported * bool(totals.output_unreported)}{unpriced * bool(totals.output_unpriced)}",
+        "Total spend": "Input and output tokens, reasoning included, and fees for searches. An invoice may add storage."
+        f"{unreported * bool(totals.output_unreported)}{unpriced * bool(totals.output_unpriced)}"
+        f" {estimated_spend(totals)}".rstrip(),
         "Input cost": "Input tokens only, cache reads and writes included.",
         "Saved by caching": "What the same input would have cost uncached, less what it cost. "
         "It is negative where writing the cache cost more than reading it saved.",

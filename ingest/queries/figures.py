@@ -36,6 +36,7 @@ ROLLUP_FIGURES = (*_FROM_TRAFFIC, "avoidable_usd", "unpriced_tokens")
 """For `only`: those of traffic and its losses, which need no replay."""
 SPEND_FIGURES = (
     "cost_usd", "output_usd", "calls", "failed", "costed", "unpriced", "unreported", "output_reported", "output_costed",
+    "cost_estimated", "output_estimated",
 )  # fmt: skip
 """What `total_usd` and its caveats follow from, for `only`."""
 
@@ -65,6 +66,8 @@ class Figures:
     output_tokens: float = 0
     reasoning_tokens: float = 0
     output_usd: float = 0
+    cost_estimated: float = 0
+    output_estimated: float = 0
     breaks: float = 0
     drifts: float = 0
     violations: float = 0
@@ -121,6 +124,11 @@ class Figures:
     def total_unreported(self) -> float:
         """Likewise for want of usage. A call that cannot have read the cache has a cost without saying so."""
         return min(self.unreported, round(self.calls - self.costed, 6)) + self.output_unreported
+
+    @property
+    def total_estimated(self) -> float:
+        """At least this many calls have an estimate in `total_usd`."""
+        return max(self.cost_estimated, self.output_estimated)
 
     @property
     def output_unreported(self) -> float:

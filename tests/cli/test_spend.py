@@ -2,6 +2,7 @@ import pytest
 
 from tests.cli.samples import har, har_entry
 from tests.support.streams import hits_and_misses
+from tests.transcripts.samples import SESSION, Session
 
 
 def test_the_report_has_the_whole_bill_and_the_wait(cli, save):
@@ -33,3 +34,10 @@ def test_a_negative_time_to_the_first_byte_is_refused(cli, save):
     done = cli("check", save([hits_and_misses(1, extra_ms=0)[0] | {"first_byte_ms": -1}]))
     assert done.status == 2
     assert "`first_byte_ms`" in done.err
+
+
+def test_a_bill_from_an_unknown_vertex_region_is_an_estimate(cli, save):
+    session = Session(provider="vertex").turns(2)
+    words = cli("check", save(bytes(session), f"{SESSION}.jsonl")).words
+    assert all(f"{name} ~$" in words for name in ("Input cost", "Output cost", "Total spend"))
+    assert "~ marks an estimate: a regional surcharge" in words

@@ -240,3 +240,81 @@ def test_audio_input_has_its_own_prices():
     assert (result.cost_usd, result.saved_usd) == pytest.approx((cost / 1e6, (6000 * 0.5 + 4000 * 1 - cost) / 1e6))
     spoken = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 800}}
     assert result_of("openai-chat", spoken, model="gpt-audio").cost_usd == pytest.approx((200 * 2.5 + 800 * 32) / 1e6)
+
+
+def grounded(**metadata):
+    exchange = call("gemini", GEMINI)
+    exchange["response"]["candidates"][0]["groundingMetadata"] = metadata
+    return exchange
+
+
+def with_item(kind, **more):
+    exchange = call("openai-responses", RESPONSES)
+    exchange["response"]["output"].append({"type": kind, **more})
+    return exchange
+
+
+def with_block(kind):
+    exchange = call("anthropic", CLAUDE | CLAUDE_OUTPUT)
+    exchange["response"]["content"].append({"type": kind})
+    return exchange
+
+
+def on_vertex(host, model="claude-sonnet-4-6"):
+    exchange = call("anthropic", CLAUDE | CLAUDE_OUTPUT, model=model)
+    exchange["request"]["anthropic_version"] = "vertex-2023-10-16"
+    return exchange | {"url": VERTEX.format(model=model).replace("aiplatform.googleapis.com", host)}
+
+
+SONAR = {"url": "https://api.perplexity.ai/chat/completions", "model": "sonar"}
+UNCACHED = {"prompt_tokens": 10, "prompt_tokens_details": {"cached_tokens": 0}, "completion_tokens": 5}
+MAPPED = INTERACTION | {"grounding_tool_count": [{"type": "google_maps", "count": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("exchange", "cost", "output"),
+    [
+        (grounded(), "exact", "exact"),
+        (grounded(webSearchQueries=["rain"]), "exact", "estimated"),
+        (grounded(groundingChunks=[{"maps": {"title": "Cafe"}}]), "exact", "unpriced"),
+        (grounded(retrievalQueries=["rain"]), "exact", "unpriced"),
+        (call("interactions", MAPPED), "exact", "unpriced"),
+        (with_item("web_search_call"), "exact", "exact"),
+        (with_item("image_generation_call"), "exact", "unpriced"),
+        (with_item("image_generation_call", status="failed"), "exact", "exact"),
+        (with_item("code_interpreter_call"), "exact", "estimated"),
+        (with_block("bash_code_execution_tool_result"), "exact", "estimated"),
+        (call("openai-chat", UNCACHED, **SONAR), "exact", "estimated"),
+        (on_vertex("aiplatform.googleapis.com"), "exact", "exact"),
+        (on_vertex("us-east5-aiplatform.googleapis.com"), "exact", "exact"),
+        (on_vertex("aiplatform.unknown.googleapis.com"), "estimated", "estimated"),
+        (on_vertex("aiplatform.unknown.googleapis.com", "claude-sonnet-4@20250514"), "exact", "exact"),
+    ],
+)
+def test_an_amount_that_a_reply_does_not_settle_is_never_exact(exchange, cost, output):
+    [result] = judge([exchange])
+    amounts = (result.cost_usd, result.cost_estimated), (result.output_usd, result.output_estimated)
+    kinds = ["unpriced" if usd is None else "estimated" if is_rough else "exact" for usd, is_rough in amounts]
+    assert kinds == [cost, output]
+
+
+def test_grounding_in_the_middle_of_a_stream_is_read():
+    def chunk(**more):
+        return {"candidates": [{"content": {"parts": [{"text": "Here."}]}, **more}], "usageMetadata": GEMINI}
+
+    places = chunk(groundingMetadata={"groundingChunks": [{"maps": {"title": "Cafe"}}]})
+    events = [*[chunk()] * 50, places, *[chunk()] * 50, chunk(finishReason="STOP")]
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    [result] = judge([call("gemini", GEMINI) | {"response": stream}])
+    assert (result.output_tokens, result.output_usd) == (1000, None)
+
+
+def test_a_loss_among_audio_is_an_estimate_that_errs_low():
+    chat = Conversation("gemini").steps(2)
+    chat.tools.reverse()
+    chat.step(read=0)
+    as_text = judge(chat.exchanges)[-1]
+    chat.exchanges[-1]["response"]["usageMetadata"]["promptTokensDetails"] = [{"modality": "AUDIO", "tokenCount": 4000}]
+    spoken = judge(chat.exchanges)[-1]
+    assert (as_text.estimated, spoken.estimated, spoken.findings[0].estimated) == (False, True, True)
+    assert 0 < spoken.lost_usd < spoken.lost_tokens * (1 - 0.1) / 1e6

@@ -27,7 +27,7 @@ def test_the_bill_now_and_after_leads_savings_and_overview(viewer, project):
     text = words(get(viewer, link(overview, "See the steps")))
     assert line in text
     assert "The hit rate goes from 0% to 94.1%" in text  # 190,000 of 202,000
-    assert "1 Cache breakpoint in the wrong place moderator · Anthropic $0.66" in text
+    assert "1 Cache breakpoint missing or in the wrong place moderator · Anthropic $0.66" in text
     assert "matches what providers reported for 100% of tokens" in text
     assert "a month" not in text.lower()
 
@@ -62,7 +62,7 @@ def test_a_step_draws_the_prompt_as_it_is_and_as_it_should_be(viewer, project):
     assert drawn(advised) == [("messages[0]", "reusable", 300), ("messages[0]", "varying", None)]
     assert [one.tokens for one in advised] == pytest.approx([10_000, 100], abs=5)
     assert '"text": SHARED_TEXT, "cache_control": {"type": "ephemeral"}' in words(step)
-    other = get(viewer, link(step, "Cache breakpoint in the wrong place"))
+    other = get(viewer, link(step, "Cache breakpoint missing or in the wrong place"))
     assert "It saves far less without step 1" in words(other)
 
 

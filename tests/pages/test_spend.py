@@ -4,6 +4,7 @@ import pytest
 
 from ingest.queries import Scope, finding_delay, totals
 from prefixwatch.schema.catalog import Catalog, Price
+from tests.api.conftest import Api
 from tests.ingest.test_query_plans import work_of
 from tests.pages.reading import get, hours_ago, words
 from tests.support.store import drain, store
@@ -91,3 +92,16 @@ def test_the_work_for_a_delay_does_not_grow_with_the_calls(project, monkeypatch)
     few = work()
     store(project, hits_and_misses(200, extra_ms=900, name="more", start=hours_ago(2)))
     assert work() < 1.5 * few
+
+
+def test_a_bill_that_holds_an_estimate_says_so_everywhere(viewer, project):
+    labels = {"start": hours_ago(2), "tags": {"customer": "acme"}}
+    exchange = Conversation("gemini", **labels).step()
+    exchange["response"]["usageMetadata"]["candidatesTokenCount"] = 10
+    exchange["response"]["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["rain"]}
+    store(project, [exchange])
+    for path in ("", "providers/", "tags/", f"calls/{project.calls.get().pk}/"):
+        assert "≈$0.04" in page(viewer, project, path)
+    assert "Total spend is an estimate for 1 of the calls" in page(viewer, project)
+    assert "Total spend $0.04 Includes an estimate" in page(viewer, project, "report/")
+    assert Api(project).get("figures")["caveats"] == {"output_usd": ["estimated"], "total_usd": ["estimated"]}

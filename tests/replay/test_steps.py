@@ -274,3 +274,12 @@ def test_handoffs_of_a_long_history_are_priced():
         exchanges += chat.steps(1, tokens=20_520, read=0).exchanges
     [step] = [step for step in plan_of(exchanges).steps if step.cause == "handoff"]
     assert step.saving_usd > 5 * 20_000 * 1.5 / 1e6
+
+
+def test_a_history_that_drops_audio_is_not_advised_to_keep_it():
+    """Audio is read at over three times the price of text, and usage does not say which tokens are audio."""
+    exchanges, _ = send(faulty(replace(CHAT, api=GPT), "history.trimmed"))
+    assert causes(exchanges) == ["history.trimmed"]
+    for exchange in exchanges:
+        exchange["response"]["usage"]["prompt_tokens_details"]["audio_tokens"] = 500
+    assert causes(exchanges) == []

@@ -13,9 +13,8 @@ from prefixwatch.schema.tags import MAX_TAG_KEY
 _VALUES_A_PAGE, _KEYS_SHOWN = 25, 50
 _TITLES = {"spend": "Total spend", "avoidable": "Avoidable spend", "calls": "Calls"}
 _FIGURES = (
-    "calls", "failed", "unreported", "unpriced", "input_tokens", "read_tokens", "breaks",
-    "cost_usd", "output_usd", "output_reported", "output_costed", "lost_tokens", "avoidable_usd", "estimated_usd",
-    "unpriced_tokens", "costed",
+    *queries.SPEND_FIGURES, "input_tokens", "read_tokens", "breaks", "lost_tokens", "avoidable_usd", "estimated_usd",
+    "unpriced_tokens",
 )  # fmt: skip
 
 

@@ -18,6 +18,7 @@ HEADER = (
     "input_tokens", "read_tokens", "written_tokens", "lost_tokens",
     "cost_usd", "saved_usd", "lost_usd", "priced", "estimated", "request_id", "trace_id",
     "output_tokens", "reasoning_tokens", "output_usd", "total_usd", "first_byte_ms", "tags",
+    "cost_estimated", "output_estimated",
 )  # fmt: skip
 _CHUNK_BYTES = 256 * 1024
 _UNREPORTED = Tokens(None, None, None)
@@ -68,6 +69,8 @@ def _row(result: Result) -> tuple[object, ...]:
         *map(_in_full, (result.output_usd, result.total_usd)),
         result.first_byte_ms,
         _encode_json(result.tags).decode() if result.tags else None,
+        _BOOLEANS[result.cost_estimated],
+        _BOOLEANS[result.output_estimated],
     )
 
 

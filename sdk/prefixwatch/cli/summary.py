@@ -88,7 +88,8 @@ class Output:
     usd: float = 0.0
     unpriced: int = 0
     unreported: int = 0
-    """These two count calls."""
+    estimated: int = 0
+    """These three count calls."""
 
     def add(self, usage: UsageMeasures) -> None:
         self.tokens += usage.output_tokens
@@ -96,10 +97,11 @@ class Output:
         self.usd += usage.output_usd
         self.unpriced += usage.output_reported - usage.output_costed
         self.unreported += usage.calls - usage.failed - usage.output_reported
+        self.estimated += usage.output_estimated
 
     @property
     def money(self) -> str:
-        return spend(self.usd, self.unpriced, self.unreported)
+        return "~" * bool(self.estimated) + spend(self.usd, self.unpriced, self.unreported)
 
 
 @dataclass
@@ -117,7 +119,8 @@ class Traffic:
     def total_spend(self) -> str:
         cost, output = self.cost, self.output
         unreported = min(self.unreported, self.calls - cost.calls) + output.unreported
-        return spend(cost.usd + output.usd, cost.unpriced_tokens + output.unpriced, unreported)
+        mark = "~" * bool(cost.estimated or output.estimated)
+        return mark + spend(cost.usd + output.usd, cost.unpriced_tokens + output.unpriced, unreported)
 
     def add(self, measures: Measures) -> None:
         usage, change, findings = measures
@@ -128,7 +131,7 @@ class Traffic:
         self.read += usage.read_tokens
         self.output.add(usage)
         if usage.costed or (usage.unpriced and usage.input_tokens):
-            self.cost.add(usage.input_tokens, usage.cost_usd if usage.costed else None, estimated=False)
+            self.cost.add(usage.input_tokens, usage.cost_usd if usage.costed else None, bool(usage.cost_estimated))
         for finding, share in findings:
             self.avoidable.add(share.tokens, finding.usd, finding.estimated)
 

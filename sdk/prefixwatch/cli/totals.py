@@ -10,7 +10,7 @@ from prefixwatch.cli.terminal import counted
 from prefixwatch.engine import price_source, provider_ids
 from prefixwatch.schema.causes import TITLES
 from prefixwatch.schema.plan import Plan
-from prefixwatch.wording.amounts import dollars, percent
+from prefixwatch.wording.amounts import WHY_ESTIMATED, dollars, percent
 
 _MOST_UNPRICED = 8
 _MOST_NOTES = 4
@@ -137,7 +137,7 @@ def _figures(page: Page, summary: Summary, plan: Plan, reader: Reader) -> None:
         ("Hit rate", _hit_rate(total), read if total.input else ""),
         ("Input cost", _cost(total), f"list prices are from {price_source()}" if total.cost.usd else ""),
         ("Output cost", total.output.money, ", ".join(_about_output(total.output))),
-        ("Total spend", total.total_spend, ""),
+        ("Total spend", total.total_spend, f"~ marks an estimate: {WHY_ESTIMATED}" * total.total_spend.startswith("~")),
         ("Avoidable spend", _avoidable(total), lost if total.avoidable.tokens else ""),
     ]
     if plan.steps:

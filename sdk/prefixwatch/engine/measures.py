@@ -26,6 +26,9 @@ class UsageMeasures(NamedTuple):
     output_tokens: int
     reasoning_tokens: int
     output_usd: float
+    cost_estimated: int
+    output_estimated: int
+    """Calls whose part of `cost_usd`, and of `output_usd`, is an estimate."""
 
 
 class ChangeMeasures(NamedTuple):
@@ -94,6 +97,8 @@ def _usage(result: Result) -> UsageMeasures:
         result.output_tokens or 0,
         result.reasoning_tokens or 0,
         result.output_usd or 0,
+        result.cost_estimated,
+        result.output_estimated,
     )
 
 

@@ -23,6 +23,8 @@ def reprice(judged: Judged, result: Result) -> Result | None:
         lost_usd=prices.lost,
         output_usd=prices.output,
         total_usd=prices.total,
+        cost_estimated=prices.cost_estimated,
+        output_estimated=prices.output_estimated,
         findings=tuple(replace(share, usd=prices.lost) for share in result.findings),
     )
 
@@ -33,5 +35,6 @@ def _needs_parent(usage: CacheUsage, result: Result) -> bool:
     has_cache_only_if_stated = listed and listed.read is None
     may_inherit_rules = result.parent and not sent.reply.model and (sent.reply.usage or lost)
     # A result says neither why its loss is an estimate, nor how much of it is new turns after a trim.
-    has_intricate_loss = lost and (usage.state.dropped or (listed and listed.approximate))
+    has_audio = sent.reply.usage and sent.reply.usage.audio
+    has_intricate_loss = lost and (usage.state.dropped or has_audio or (listed and listed.approximate))
     return bool(has_cache_only_if_stated or may_inherit_rules or has_intricate_loss)

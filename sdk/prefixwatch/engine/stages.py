@@ -96,7 +96,7 @@ def _result(
     # A retry is an append to the call that failed, yet it bears that call's loss.
     blamed = lookup.comparison if outcome.lost.tokens and comparison.verdict != "handoff" else comparison
     other = lookup.earlier.call.fingerprint if lookup.earlier and blamed is lookup.comparison else before
-    estimated = outcome.lost.estimated or bool(outcome.lost.tokens and rates and rates.approximate)
+    estimated = outcome.lost.estimated or prices.lost_estimated
     findings = findings_of(call, blamed, outcome.lost.tokens, prices.lost, estimated=estimated)
     explanation = outcome.explanation
     if blamed.verdict == "allowed" and not (explanation and explanation.is_about_billing):
@@ -152,4 +152,6 @@ def _result(
         total_usd=prices.total,
         first_byte_ms=sent.first_byte_ms,
         framework=sent.framework,
+        cost_estimated=prices.cost_estimated,
+        output_estimated=prices.output_estimated,
     )

@@ -139,7 +139,8 @@ STEPS = {
         MISSES["no_breakpoint"], "This model caches only up to a cache breakpoint, and these calls have none. {policy}"
     ),
     "misplaced_breakpoint": Repair(
-        "Cache breakpoint in the wrong place", "Text that recurs is paid for again, as no breakpoint ends it. {policy}"
+        "Cache breakpoint missing or in the wrong place",
+        "Text that recurs is paid for again, as no breakpoint ends it. {policy}",
     ),
     "unread_writes": Repair(
         "Cache writes that nobody reads", "A write costs extra, and too few of these are read to repay that. {policy}"

@@ -189,6 +189,10 @@ class Reply(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     web_searches: Count = 0
     file_searches: Count = 0
     """Those by hosted tools for which the provider charges a fee."""
+    other_fees: bool = False
+    """A hosted tool ran whose fee is not listed, such as image generation or maps."""
+    ran_container: bool = False
+    """The provider ran code, which it bills by the session or the hour, and may give free."""
 
 
 class ServerState(Struct, frozen=True, array_like=True, gc=False):

@@ -190,6 +190,10 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     """From sending the request to the first byte of a streamed reply."""
     framework: str = ""
     """The agent framework that made the call, whose settings a fix can then name."""
+    cost_estimated: bool = False
+    """`cost_usd` and `saved_usd` are estimates, as a regional surcharge may apply."""
+    output_estimated: bool = False
+    """So is `output_usd`: for that reason, or as a hosted tool may have cost more or been free."""
 
     @property
     def is_alarm(self) -> bool:

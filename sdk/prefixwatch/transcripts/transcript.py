@@ -26,7 +26,7 @@ _HOSTS = {
     "anthropicAws": "aws-external-anthropic.unknown.api.aws",
     "bedrock": _BEDROCK,
     "mantle": "bedrock-mantle.unknown.api.aws",
-    "vertex": "aiplatform.googleapis.com",
+    "vertex": "aiplatform.unknown.googleapis.com",
     "foundry": "unknown.services.ai.azure.com",
 }
 _UNNAMED_HOST = "custom-endpoint"

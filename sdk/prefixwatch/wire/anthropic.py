@@ -175,6 +175,7 @@ def read_reply(events: list[Json]) -> Answer:
             has_output |= part.get("type") not in (None, "fallback")
             answer.ids += _ids(part)
             answer.several_passes |= part.get("type") in _SERVER_CALLS
+            answer.ran_container |= as_text(part.get("type")).endswith("code_execution_tool_result")
             answer.rewritten |= part.get("type") == "compaction"
             texts.setdefault(str(event.get("index", place)), []).extend((as_text(part.get("text")), *more_text(event)))
     answer.texts = ["".join(chunks) for chunks in texts.values()]

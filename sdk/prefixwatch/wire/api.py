@@ -100,6 +100,8 @@ class Answer:
     back_end: str = ""
     web_searches: int = 0
     file_searches: int = 0
+    other_fees: bool = False
+    ran_container: bool = False
     rewritten: bool = False
     error: bool = False
     diagnosis: Diagnosis | None = None

@@ -82,6 +82,7 @@ def read_reply(events: list[Json]) -> Answer:
             message = as_dict(choice.get("delta") or choice.get("message"))
             answer.ids += [as_text(call.get("id")) for call in dicts(message.get("tool_calls"))]
             answer.several_passes |= bool(message.get("executed_tools"))
+            answer.other_fees |= bool(message.get("executed_tools"))
             chunks = texts.setdefault(str(choice.get("index")), [])
             chunks += [as_text(as_dict(part).get("text", part)) for part in as_list(message.get("content"))]
             chunks += more_text(event)

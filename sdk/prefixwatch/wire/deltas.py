@@ -96,6 +96,7 @@ class _Candidate(_Fields):
     content: _Content | None = None
     index: int = 0
     finish_reason: str = field(default="", name="finishReason")
+    grounding: Raw = field(default=Raw(), name="groundingMetadata")
 
 
 class _GeminiEvent(_Fields, rename="camel", forbid_unknown_fields=True):
@@ -114,6 +115,7 @@ def gemini(events: bytes) -> list[str | None]:
         and (content := (candidate := event.candidates[0]).content)
         and len(parts := content.parts) == 1
         and parts[0].text
+        and not candidate.grounding
         and not (candidate.index or candidate.finish_reason or (event.usage_metadata and not after.usage_metadata))
         else None
         for event, after in pairwise([*decode(events, type=list[_GeminiEvent]), _GeminiEvent()])

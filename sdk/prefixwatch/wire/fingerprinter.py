@@ -142,6 +142,8 @@ class Fingerprinter:
             answer.back_end,
             answer.web_searches,
             answer.file_searches,
+            answer.other_fees,
+            answer.ran_container,
         )
 
 

@@ -126,8 +126,9 @@ def read_reply(events: list[Json]) -> Answer:
         answer.unfinished &= not _camel(event.get("promptFeedback")).get("blockReason")
         for candidate in map(_camel, dicts(event.get("candidates"))):
             answer.unfinished &= not candidate.get("finishReason")
-            if grounding := candidate.get("groundingMetadata"):
-                queries.update(map(as_text, as_list(_camel(grounding).get("webSearchQueries"))))
+            if grounding := _camel(candidate.get("groundingMetadata")):
+                queries.update(map(as_text, as_list(grounding.get("webSearchQueries"))))
+                answer.other_fees |= _has_other_fees(grounding)
             for part in map(_camel, as_list(as_dict(candidate.get("content")).get("parts"))):
                 if call := as_dict(part.get("functionCall")):
                     answer.ids.append(as_text(call.get("id")))
@@ -140,6 +141,12 @@ def read_reply(events: list[Json]) -> Answer:
     answer.texts = [text for texts in chunks.values() for text in (max(texts, key=len), "".join(texts))]
     add_hosted_tools(answer, len(queries - {""}), tool_tokens)
     return answer
+
+
+def _has_other_fees(grounding: Json) -> bool:
+    """Maps, image search and Vertex's retrieval have fees of their own."""
+    has_places = any(chunk.get("maps") for chunk in dicts(grounding.get("groundingChunks")))
+    return has_places or bool(grounding.get("imageSearchQueries") or grounding.get("retrievalQueries"))
 
 
 def add_hosted_tools(answer: Answer, queries: int, tool_tokens: Any) -> None:

@@ -110,8 +110,9 @@ def read_reply(events: list[Json]) -> Answer:
         answer.usage = add_output(prompt, *counts, by_modality=usage.get("output_tokens_by_modality"))
         answer.unfinished = interaction.get("status") == "in_progress"
         answer.several_passes = (as_count(usage.get("initial_input_tokens")) or total) < total
-        grounding = [one for one in dicts(usage.get("grounding_tool_count")) if one.get("type") == "google_search"]
-        queries = as_count(*(one.get("count") for one in grounding)) or 0
+        grounding = {as_text(one.get("type")): one.get("count") for one in dicts(usage.get("grounding_tool_count"))}
+        queries = as_count(grounding.pop("google_search", None)) or 0
+        answer.other_fees = any(grounding.values())
         # An input count that sums several passes has the tools' results in it already.
         add_hosted_tools(answer, queries, None if answer.several_passes else usage.get("total_tool_use_tokens"))
     for step in dicts(interaction.get("steps") or interaction.get("outputs")) or streamed:

@@ -105,6 +105,9 @@ def read_reply(events: list[Json]) -> Answer:
             answer.texts += [as_text(part.get("text")) for part in dicts(item.get("content"))]
     if answer.several_passes:
         _count_searches(answer, items, as_dict(response.get("tool_usage")))
+    kinds = {as_text(item.get("type")) for item in items if item.get("status") != "failed"}
+    answer.other_fees = not kinds.isdisjoint(("image_generation_call", "x_search_call"))
+    answer.ran_container = not kinds.isdisjoint(("code_interpreter_call", "shell_call_output"))
     if found := as_dict(response.get("prompt_cache_diagnostics")):
         missed = as_count(found.get("cache_missed_tokens"))
         answer.diagnosis = Diagnosis(as_label(found.get("type")), as_label(found.get("reason")), missed)

@@ -2,6 +2,7 @@
 
 MISSING = "\N{EN DASH}"
 UNPRICED = "unpriced"
+WHY_ESTIMATED = "a regional surcharge, a hosted tool's fee or a free allowance may apply"
 _UNITS = (("k", 1e3), ("M", 1e6), ("B", 1e9), ("T", 1e12))
 
 

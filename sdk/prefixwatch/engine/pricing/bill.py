@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from prefixwatch.engine.cache import CacheUsage, Outcome, tokens_read
 from prefixwatch.engine.providers import Rates
-from prefixwatch.schema.fingerprint import Fingerprint, Usage
+from prefixwatch.schema.fingerprint import Fingerprint, Reply, Usage
 
 _DECIMALS = 9
 
@@ -18,6 +18,10 @@ class Prices(NamedTuple):
     lost: float | None
     output: float | None
     """With the fees for hosted tools."""
+    cost_estimated: bool
+    output_estimated: bool
+    lost_estimated: bool
+    """Whether the price of each is in doubt. The tokens lost may be an estimate besides."""
 
     @property
     def total(self) -> float | None:
@@ -28,9 +32,29 @@ _Passes = list[tuple[Usage | None, Rates | None]]
 
 
 def price(usage: CacheUsage, outcome: Outcome, rates: Rates | None) -> Prices:
-    passes = _billed_passes(usage, rates)
-    output = _output_cost(passes, _fees(usage.call.fingerprint, rates))
-    return Prices(*_input_cost(usage, passes), _loss(usage, rates, outcome), output)
+    sent, passes = usage.call.fingerprint, _billed_passes(usage, rates)
+    (cost, saved), output = _input_cost(usage, passes), _output_cost(passes, _fees(sent, rates))
+    is_approximate = any(prices and prices.approximate for _, prices in passes)
+    return Prices(
+        cost,
+        saved,
+        _loss(usage, rates, outcome),
+        output,
+        cost_estimated=bool(cost) and is_approximate,
+        output_estimated=bool(output) and (is_approximate or _are_fees_in_doubt(sent.reply, rates)),
+        lost_estimated=bool(outcome.lost.tokens and rates and (rates.approximate or _has_dearer_audio(sent, rates))),
+    )
+
+
+def _are_fees_in_doubt(reply: Reply, rates: Rates | None) -> bool:
+    if rates is None:
+        return False
+    return reply.ran_container or rates.extras.request_fee or bool(reply.web_searches and rates.extras.free_searches)
+
+
+def _has_dearer_audio(sent: Fingerprint, rates: Rates) -> bool:
+    """A loss is priced as text, since usage does not say where in the prompt the audio lies."""
+    return bool(sent.reply.usage and sent.reply.usage.audio) and rates.extras.audio > 1
 
 
 def _rounded(amount: float) -> float:
@@ -47,6 +71,8 @@ def _billed_passes(call: CacheUsage, rates: Rates | None) -> _Passes:
 
 def _fees(sent: Fingerprint, rates: Rates | None) -> float | None:
     reply = sent.reply
+    if reply.other_fees:
+        return None
     if rates is None or not (reply.web_searches or reply.file_searches):
         return 0.0
     fees, has_preview = rates.extras, any(tool.name.startswith("web_search_preview") for tool in sent.tools)

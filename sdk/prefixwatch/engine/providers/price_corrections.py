@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 
 VERTEX = r"(.+-)?aiplatform\.(.+\.)?googleapis\.com"
 _VERTEX_REGION = r".+-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.googleapis\.com"
-_BEFORE_CLAUDE_4_5 = r"claude-(\d|[a-z]+-4(-[01])?(?!-?\d\b))"
+_UNKNOWN_REGION = rf"(?!aiplatform\.googleapis\.com$|{_VERTEX_REGION})"
+_SINCE_CLAUDE_4_5 = r"claude(?!-(\d|[a-z]+-4(-[01])?(?!-?\d\b)))"
 _BEIJING = timedelta(hours=8)
 
 
@@ -35,6 +36,8 @@ class Correction:
     web_search: float | None = None
     preview_search: float | None = None
     """US dollars for each search, and for each by OpenAI's `web_search_preview`."""
+    free_searches: bool = False
+    """An account has some each day or month, and a reply does not say whether its own were among them."""
     approximate: bool = False
     """A surcharge may apply whose size is not known."""
 
@@ -55,9 +58,13 @@ CORRECTIONS = (
     Correction("anthropic", r"claude-mythos-5(?![-.]2)", rename=("mythos", "fable")),
     Correction("anthropic", region=r"(?!global$|not_available$).", multiplier=1.1),
     # Vertex's price page: so do its endpoints other than the global one. Claude's searches cost the same there.
-    Correction("google", rf"(?!{_BEFORE_CLAUDE_4_5})claude", _VERTEX_REGION, multiplier=1.1),
+    Correction("google", _SINCE_CLAUDE_4_5, _VERTEX_REGION, multiplier=1.1),
     Correction("google", r"gemini-[3-9](?!.*preview)", _VERTEX_REGION, since=date(2026, 7, 1), multiplier=1.1),
     Correction("google", "claude", web_search=0.01),
+    # A transcript, or a gateway's host, does not say which of those endpoints served the call.
+    Correction("google", _SINCE_CLAUDE_4_5, _UNKNOWN_REGION, approximate=True),
+    # Gemini's price page: the fee for searches starts after an allowance.
+    Correction("google", "gemini", free_searches=True),
     # OpenAI's price page: its older search tool costs more on the models that do not reason.
     Correction("openai", "gpt-4", preview_search=0.025),
     # genai-prices' own comments: only the Gemini API rerouted these models, and DeepSeek has no peak at weekends.

@@ -29,6 +29,10 @@ class Extras(NamedTuple):
     preview_search: float | None = None
     file_search: float | None = None
     """US dollars for each."""
+    free_searches: bool = False
+    """The fee for a web search may be waived."""
+    request_fee: bool = False
+    """Each request has a fee, whose size depends on settings that are not read."""
 
 
 class ListPrice(NamedTuple):
@@ -80,7 +84,8 @@ def list_prices(
     """Highest tier first. Empty for an unknown model, and for a service tier or speed whose price is not listed."""
     time, multiplier, approximate = from_micros(step * PRICE_STEP_MICROS), 1.0, False
     web_search = preview_search = None
-    for correction in [one for one in CORRECTIONS if one.covers(provider, model, host, region, time)]:
+    corrections = [one for one in CORRECTIONS if one.covers(provider, model, host, region, time)]
+    for correction in corrections:
         time, model = correction.price_time(time), model.replace(*correction.rename)
         variant = tuple(pair for pair in variant if pair != ("service_tier", correction.standard_tier))
         multiplier *= correction.multiplier
@@ -110,6 +115,8 @@ def list_prices(
             web_search if web is None else web / 1000,
             preview_search,
             file and file / 1000,
+            any(one.free_searches for one in corrections),
+            bool(prices.requests_kcount),
         )
         return ListPrice(above, plain, read, write, write_long, output, output_media, approximate, extras)
 

@@ -91,6 +91,7 @@ class Tip(Struct, array_like=True, gc=False):
     """For each repair, the tokens by which it would have made the prompt longer."""
     system: list[bytes]
     """Each block's chunks, or else its hash."""
+    has_audio: bool = False
 
 
 class Memory(Struct):

@@ -159,6 +159,7 @@ class Reach:
             kept += sizes.tokens(min(sizes.head, _new_bytes(call.fingerprint.system, parent.system)))
         carried = parent.carried | {cause: parent.carried.get(cause, 0) + max(0, round(kept) - sizes.total)}
         fits = sizes.total + sum(carried.values()) <= min(_GROWTH * sizes.total, max(sizes.total, _LONGEST_PROMPT))
+        fits &= not parent.has_audio  # what is kept would be priced as text, and audio costs several times that
         self.inherited, self.carried = (parent.carried, carried) if fits else ({}, {})
         return fits
 

@@ -116,6 +116,7 @@ def _tip(reach: Reach, entries: Sequence[tuple[int, int]]) -> Tip:
         opening=reach.opening,
         carried=reach.carried,
         system=parent.system if parent and parent.prefix == prompt.sizes.prefix else _system(prompt),
+        has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
     )
 
 
