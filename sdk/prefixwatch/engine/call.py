@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
-from prefixwatch.engine.providers import Target, Targets
+from prefixwatch.engine.chains import common_length, size_of
+from prefixwatch.engine.outline import EMPTY, Outline, outline_of
+from prefixwatch.engine.providers import Targets
+from prefixwatch.engine.setup import Setup, Toolset, setup_key, toolset_of
 from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, Fingerprint, Tool
 from prefixwatch.schema.identity import SEPARATOR, id_of
+
+_MOST_REMEMBERED = 4096
+_WORTH_REMEMBERING = 12  # blocks
 
 
 class Position(NamedTuple):
@@ -24,58 +30,6 @@ def rank_prefix(depth: int, name: str) -> str:
     return f"{depth:05}{id_of(name)}{SEPARATOR}"
 
 
-class Toolset(NamedTuple):
-    visible: tuple[Tool, ...]
-    """Those inside the cache key."""
-    outside_key: tuple[Tool, ...]
-    digest: bytes
-    visible_digest: bytes
-    loose_digest: bytes
-    """Of the visible ones, whatever their order, key order and volatile values."""
-    ready: frozenset[str]
-    """The names of those that need no reveal."""
-    owners: dict[str, str]
-    """From a tool's name to the capability that the entry itself names."""
-    size: int
-    """Of the visible ones."""
-
-
-def toolset_of(tools: tuple[Tool, ...]) -> Toolset:
-    visible = tuple(tool for tool in tools if not tool.outside_key)
-    return Toolset(
-        visible,
-        tuple(tool for tool in tools if tool.outside_key),
-        xxh3_128_digest(chain_of(tools)),
-        xxh3_128_digest(chain_of(visible)),
-        xxh3_128_digest(b"".join(sorted(tool.name.encode() + tool.masked for tool in visible))),
-        frozenset(tool.name for tool in tools if not tool.deferred),
-        {tool.name: tool.owner for tool in tools if tool.owner},
-        size_of(visible),
-    )
-
-
-def chain_of(parts: Sequence[Block] | Sequence[Tool]) -> bytes:
-    return b"".join([part.exact for part in parts])
-
-
-def size_of(parts: Sequence[Block] | Sequence[Tool]) -> int:
-    return sum([part.size for part in parts])
-
-
-def common_length(one: bytes, other: bytes) -> int:
-    """How many leading hashes two chains share."""
-    length = min(len(one), len(other))
-    if one[:length] == other[:length]:
-        return length // HASH_SIZE
-    differing_bits = (int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])).bit_length()
-    return (length * 8 - differing_bits) // (HASH_SIZE * 8)
-
-
-def _last_compaction(history: Sequence[Block]) -> int | None:
-    kinds = [block.kind for block in history]
-    return len(kinds) - 1 - kinds[::-1].index("compaction") if "compaction" in kinds else None
-
-
 class Turn(NamedTuple):
     """A run of the model's blocks in a history."""
 
@@ -84,26 +38,18 @@ class Turn(NamedTuple):
 
 
 class Call:
-    def __init__(self, fingerprint: Fingerprint, target: Target, toolset: Toolset) -> None:
-        self.fingerprint = fingerprint
-        self.target = target
-        self.rules = target.rules
-        self.stream = f"{fingerprint.environment}\0{fingerprint.agent}\0".encode()
-        self.model = f"{fingerprint.api}\0{fingerprint.host}\0{fingerprint.model}\0".encode()
-        self.toolset = toolset
-        self.system_chain = chain_of(fingerprint.system)
-        self.head = xxh3_128_digest(self.model + self.toolset.digest + self.system_chain)
-        """Equal for calls with the same model, tools and system prompt."""
-        self.cached_system = fingerprint.system
-        """Without `instructions`, where they come after the history."""
-        if not target.indexes_instructions:
-            self.cached_system = tuple(block for block in fingerprint.system if block.kind != "instructions")
-        self.chain = chain_of(fingerprint.history)
-        self.roles = "".join([block.role[0] for block in fingerprint.history])
-        """A letter for each block, so that turns are found by string search: `m` is the model's, `u` the user's."""
-        self.compacted = _last_compaction(fingerprint.history) if "m" in self.roles else None
-        """The place of the provider's last compaction block. The provider ignores all before it."""
-        self.last_turn = next(self.turns_backwards(), None)
+    def __init__(self, fingerprint: Fingerprint, setup: Setup, outline: Outline) -> None:
+        self.fingerprint, self.setup = fingerprint, setup
+        self.target, self.rules, self.toolset = setup.target, setup.target.rules, setup.toolset
+        self.stream, self.model, self.system_chain, self.head = (
+            setup.stream,
+            setup.model,
+            setup.system_chain,
+            setup.head,
+        )
+        self.chain, self.roles, self.compacted = outline.chain, outline.roles, outline.compacted
+        self.history_size = outline.size
+        self.last_turn = self._turn_before(len(outline.roles))
         self.continues_state = bool(fingerprint.state and fingerprint.state.name)
         """Its history is only what it adds to one that the provider holds."""
         # The replay needs neither. A cached_property would cost every call a dictionary of 700 bytes.
@@ -133,10 +79,6 @@ class Call:
     def reply_hashes(self) -> list[bytes]:
         reply = self.fingerprint.reply
         return [*reply.evidence, *self._after_question(reply.weak_evidence, len(self.roles))]
-
-    @property
-    def loose_prefix(self) -> bytes:
-        return self.toolset.loose_digest + b"".join([block.masked for block in self.cached_system])
 
     @property
     def latest_question(self) -> int:
@@ -169,12 +111,17 @@ class Call:
         )
 
     def turns_backwards(self) -> Iterator[Turn]:
-        roles, start = self.roles, len(self.roles)
-        while end := roles.rfind("m", 0, start) + 1:
-            start = end - 1
-            while start and roles[start - 1] == "m":
-                start -= 1
-            yield Turn(start, end)
+        turn = self.last_turn
+        while turn:
+            yield turn
+            turn = self._turn_before(turn.start)
+
+    def _turn_before(self, place: int) -> Turn | None:
+        roles = self.roles
+        start = end = roles.rfind("m", 0, place) + 1
+        while start and roles[start - 1] == "m":
+            start -= 1
+        return Turn(start, end) if end else None
 
     def turn_from(self, start: int) -> Turn:
         """Empty if the block at `start` is not the model's."""
@@ -214,10 +161,29 @@ class CallMaker:
 
     def __init__(self, catalog: Catalog) -> None:
         self._targets = Targets(catalog)
-        # By identity, since comparing two tool lists costs nearly as much as digesting one. Holding each keeps its id.
+        # By identity. Holding each keeps its id.
         self._toolsets: dict[int, tuple[Toolset, tuple[Tool, ...]]] = {}
+        self._setups: dict[tuple[object, ...], Setup] = {}
+        self._outlines: dict[tuple[str, bytes], Outline] = {}
+        """The latest of each conversation, as far as its label and first block tell."""
 
     def make(self, fingerprint: Fingerprint) -> Call:
+        setup = self._setups.get(key := setup_key(fingerprint)) or self._set_up(key, fingerprint)
+        return Call(fingerprint, setup, self._outline(fingerprint))
+
+    def _set_up(self, key: tuple[object, ...], fingerprint: Fingerprint) -> Setup:
         if (known := self._toolsets.get(id(fingerprint.tools))) is None:
             known = self._toolsets[id(fingerprint.tools)] = toolset_of(fingerprint.tools), fingerprint.tools
-        return Call(fingerprint, self._targets.of(fingerprint), known[0])
+        if len(self._setups) > _MOST_REMEMBERED:
+            self._setups.clear()
+        setup = self._setups[key] = Setup(fingerprint, self._targets.of(fingerprint), known[0])
+        return setup
+
+    def _outline(self, fingerprint: Fingerprint) -> Outline:
+        if len(history := fingerprint.history) < _WORTH_REMEMBERING:
+            return outline_of(history)
+        if len(self._outlines) > _MOST_REMEMBERED:
+            self._outlines.clear()
+        key = fingerprint.conversation, history[0].exact
+        outline = self._outlines[key] = outline_of(history, self._outlines.get(key, EMPTY))
+        return outline

@@ -5,7 +5,7 @@ They are stored, so they may depend on nothing but the fingerprint: not on the u
 
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.call import Call, chain_of
+from prefixwatch.engine.call import Call
 from prefixwatch.schema.fingerprint import HASH_SIZE
 
 _WITHIN_OPENING = 2**46 - 1
@@ -49,13 +49,13 @@ def label(call: Call) -> int:
 
 def prefix(call: Call) -> int:
     """Calls that can share this one's cached tools and system prompt or, lacking both, its first block."""
-    system = call.system_chain if call.cached_system is call.fingerprint.system else chain_of(call.cached_system)
+    system = call.setup.cached_chain
     start = call.toolset.visible_digest + system if call.toolset.visible or system else call.chain[:HASH_SIZE]
     return _key(call, b"p", call.model + start)
 
 
 def loose_prefix(call: Call) -> int:
-    return _key(call, b"d", call.model + call.loose_prefix)
+    return _key(call, b"d", call.model + call.setup.loose_prefix)
 
 
 def index_keys_of(call: Call) -> set[int]:

@@ -10,13 +10,16 @@ from prefixwatch.engine.cache import (
     find_shared_prefix,
     outcome_of,
 )
-from prefixwatch.engine.call import Call, size_of
+from prefixwatch.engine.call import Call
+from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.diff import Comparison, compare, inherits_prefix, loads_in, usable_capabilities
 from prefixwatch.engine.findings import findings_of
 from prefixwatch.engine.index import Index, InheritedState, Judged
 from prefixwatch.engine.matching import Parent, find_parent
+from prefixwatch.engine.outline import outline_of
 from prefixwatch.engine.pricing import Prices, price
 from prefixwatch.engine.providers import Rates
+from prefixwatch.engine.setup import Setup
 from prefixwatch.schema.result import Explanation, Result, Tokens
 from prefixwatch.times import from_micros
 
@@ -48,7 +51,8 @@ def _under_rules_of_last_answer(call: Call, parent: Judged, index: Index) -> Cal
     answered = (index.get(parent.state.baseline) or parent).call
     if answered.model != call.model or answered.rules == call.rules:
         return call
-    return Call(call.fingerprint, call.target._replace(rules=answered.rules), call.toolset)
+    setup = Setup(call.fingerprint, call.target._replace(rules=answered.rules), call.toolset)
+    return Call(call.fingerprint, setup, outline_of(call.fingerprint.history))
 
 
 def _inherit(call: Call, parent: Judged, comparison: Comparison) -> InheritedState:

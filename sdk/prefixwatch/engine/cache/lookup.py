@@ -6,7 +6,8 @@ from typing import NamedTuple
 from prefixwatch.engine import keys
 from prefixwatch.engine.cache.model import Point
 from prefixwatch.engine.cache.usage import Amount, CacheUsage, least
-from prefixwatch.engine.call import Call, Position, common_length, seconds_between
+from prefixwatch.engine.call import Call, Position, seconds_between
+from prefixwatch.engine.chains import common_length
 from prefixwatch.engine.diff import Comparison, compare, compare_openings, share_prefix_settings
 from prefixwatch.engine.index import Index
 from prefixwatch.engine.matching import Parent

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 
-from prefixwatch.engine.call import Call, size_of
-from prefixwatch.engine.providers import IN_MEMORY_TTL
+from prefixwatch.engine.call import Call
+from prefixwatch.engine.chains import size_of
 from prefixwatch.schema.fingerprint import Block, Section
+
+_point = itemgetter(0)
 
 
 class Point(Struct, frozen=True, order=True, gc=False):
@@ -20,39 +23,20 @@ class Point(Struct, frozen=True, order=True, gc=False):
 class CacheModel:
     def __init__(self, call: Call, held: int = 0) -> None:
         """`held` is the bytes of history that the provider holds, and the call did not send."""
-        self.call, self.rules, self._held = call, call.rules, held
-        self.end = self.point("history", len(call.roles))
+        setup, rules = call.setup, call.rules
+        self.call, self.rules, self._held = call, rules, held
+        self.needs_breakpoints, self.explicit, self.ttl = setup.needs_breakpoints, setup.explicit, setup.ttl
+        self.end = Point(rules.order.index("history"), len(call.roles))
         self.prefix_end = Point(self.end.rank, 0)
         """The end of the tools and the system prompt."""
-        self.needs_breakpoints = self.rules.writes in ("at_breakpoints", "at_breakpoints_and_end")
         self.entries: list[tuple[Point, int | None]] = []
         """Where entries are written, each with its TTL. Empty where the provider writes everywhere."""
         if self.needs_breakpoints:
-            ttl = self.ttl
-            marked = [(self.point(one.section, one.index + 1), one.ttl or ttl) for one in call.fingerprint.breakpoints]
-            implicit = self.rules.writes == "at_breakpoints_and_end" and not self.explicit
-            self.entries = sorted(marked + [(self.end, ttl)] * implicit, key=lambda entry: entry[0])
-
-    @property
-    def ttl(self) -> int | None:
-        """In seconds, where a breakpoint asks for nothing else."""
-        if self.rules.writes == "at_breakpoints_and_end" and self.call.fingerprint.settings.get("cache_ttl") == "12h":
-            return 12 * 3600
-        return IN_MEMORY_TTL if self.in_memory else self.rules.ttl
-
-    @property
-    def in_memory(self) -> bool:
-        """It has the shorter of older OpenAI models' two retentions."""
-        offered = self.rules.retentions
-        # OpenAI refuses `24h` where it is not offered, so a call that asks for it has it, listed or not.
-        asked = self.call.fingerprint.settings.get("cache_retention", "").replace("-", "_")
-        return bool(offered) and (asked if asked in (*offered, "24h") else offered[0]) == "in_memory"
-
-    @property
-    def explicit(self) -> bool:
-        """OpenAI's explicit mode, which writes and looks only at the request's own breakpoints."""
-        mode = self.call.fingerprint.settings.get("cache_mode")
-        return self.rules.writes == "at_breakpoints_and_end" and mode == "explicit"
+            for mark in call.fingerprint.breakpoints:
+                self.entries.append((self.point(mark.section, mark.index + 1), mark.ttl or self.ttl))
+            if rules.writes == "at_breakpoints_and_end" and not self.explicit:
+                self.entries.append((self.end, self.ttl))
+            self.entries.sort(key=_point)
 
     @property
     def unmarked(self) -> bool:
@@ -90,8 +74,10 @@ class CacheModel:
 
     def whole_steps(self, tokens: int, minimum: int) -> int:
         """How many of a prefix's tokens the cache can hold."""
-        tokens = min(tokens, self.rules.maximum or tokens)
-        return 0 if tokens < minimum else tokens - tokens % self.rules.step
+        rules = self.rules
+        if rules.maximum and tokens > rules.maximum:
+            tokens = rules.maximum
+        return 0 if tokens < minimum else tokens - tokens % rules.step
 
     @property
     def size(self) -> int:
@@ -108,7 +94,7 @@ class CacheModel:
             elif section == "system":
                 total += size_of(sent.system[:count]) - self._trailing_bytes(sent.system[:count])
             else:
-                total += size_of(sent.history[call.compacted : count])
+                total += call.history_size if point == self.end else size_of(sent.history[call.compacted : count])
         return total
 
     def _trailing_bytes(self, system: Sequence[Block]) -> int:

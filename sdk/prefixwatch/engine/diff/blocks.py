@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from prefixwatch.engine.call import Call, chain_of, common_length, size_of
+from prefixwatch.engine.call import Call
+from prefixwatch.engine.chains import chain_of, common_length, size_of
 from prefixwatch.engine.diff.tools import kind_of_edit
 from prefixwatch.schema.causes import Edit, cause_name
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from prefixwatch.engine.call import Call, chain_of, common_length
+from prefixwatch.engine.call import Call
+from prefixwatch.engine.chains import chain_of, common_length
 from prefixwatch.engine.diff.ordering import expected_order, moved
 from prefixwatch.schema.causes import Edit, cause_name
 from prefixwatch.schema.fingerprint import Block, Tool

@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
-from prefixwatch.engine.call import Call, Position, Turn, common_length
+from prefixwatch.engine.call import Call, Position, Turn
+from prefixwatch.engine.chains import common_length
 from prefixwatch.engine.diff import changed_settings
 from prefixwatch.engine.index import Judged
 from prefixwatch.schema.result import Link

@@ -9,7 +9,8 @@ from functools import cached_property
 from itertools import islice
 
 from prefixwatch.engine import keys
-from prefixwatch.engine.call import Call, chain_of, size_of
+from prefixwatch.engine.call import Call
+from prefixwatch.engine.chains import chain_of, size_of
 from prefixwatch.engine.diff import DISTINCTIVE_SIZE, SUMMARIES, history_diff
 from prefixwatch.engine.index import CALLS_PER_KEY, Judged
 from prefixwatch.engine.matching.candidates import Candidates

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.cache import Point
-from prefixwatch.engine.call import chain_of
+from prefixwatch.engine.chains import chain_of
 from prefixwatch.engine.replay.memory import Entry, Memory, use
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import HASH_SIZE

@@ -3,7 +3,7 @@
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from prefixwatch.engine.cache import CacheUsage, Point
-from prefixwatch.engine.call import chain_of, size_of
+from prefixwatch.engine.chains import chain_of, size_of
 from prefixwatch.engine.replay.memory import Memory
 
 _SCHEMA_DENSITY = {"claude": 1.9}
@@ -28,7 +28,7 @@ class Sizes:
         self.rest = size_of(call.fingerprint.history[call.compacted :]) + usage.state.held
         self._trailing = 0 if cached is system else size_of(system) - size_of(cached)
         self.rest += self._trailing
-        self._key = xxh3_64_intdigest(call.model + call.loose_prefix)
+        self._key = xxh3_64_intdigest(call.model + call.setup.loose_prefix)
         self.head_tokens = self.total * self.head / max(1, self.head + self.rest)
         self._marked: tuple[float, int] | None = None
         """The weight and the reported tokens before its last breakpoint, where that lies within the history."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.call import size_of
+from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Tip, use
 from prefixwatch.schema.causes import CAUSES
