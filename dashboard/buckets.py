@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from itertools import pairwise
 from typing import TypeVar
 
@@ -45,7 +45,10 @@ class Buckets:
         if self.step < 24:
             first, last = (timezone.localtime(time_of(hour)) for hour in (start, end))
             return f"{first:%a} {first.day} {first:%b, %H:%M} to {last:%H:%M}"
-        first, last = (on_local_clock(time_of(hour)) for hour in (start, end - 1))
+        first, last = (timezone.localtime(time_of(hour)) for hour in (start, end))
+        if first.minute or last.minute:
+            return f"{first.day} {first:%b, %H:%M} to {last.day} {last:%b %Y, %H:%M}"
+        last = timezone.localtime(time_of(end - 1))
         day = f"{last.day} {last:%b %Y}"
         return f"{last:%a} {day}" if first.date() == last.date() else f"{first.day} {first:%b} to {day}"
 
@@ -59,6 +62,24 @@ def on_local_clock(hour: datetime) -> datetime:
     return timezone.localtime(hour + timedelta(minutes=59)).replace(minute=0)
 
 
+def hours_around(hour: int, step: str, within: range) -> range:
+    """Those that are summed with it as one hour, day or month of the viewer's."""
+    if step == "hour":
+        return range(hour, hour + 1)
+    first = datetime.combine(on_local_clock(time_of(hour)).date(), time())
+    first = first if step == "day" else first.replace(day=1)
+    after = first + timedelta(days=1) if step == "day" else (first + timedelta(days=31)).replace(day=1)
+    start, stop = (to_micros(timezone.make_aware(midnight)) // HOUR_MICROS for midnight in (first, after))
+    return range(max(start, within.start), min(stop, within.stop))
+
+
+def day_start(now: datetime) -> str:
+    """Sums are kept by the UTC hour, so they cannot be cut at the midnight of a zone such as India's."""
+    seasons = {timezone.localtime(time_of(to_micros(now) // HOUR_MICROS - 24 * days)).minute for days in (0, 122, 244)}
+    when = " for part of the year" * (len(seasons) > 1)
+    return f", with days that start {60 - max(seasons)} minutes before midnight{when}" if any(seasons) else ""
+
+
 def local_buckets(hours: range, *, coarse: bool = False) -> Buckets:
     """`coarse` is for several lines in one chart, which are mere noise where each has few calls in a bucket."""
     step, name = _step_for(hours)
@@ -70,7 +91,7 @@ def local_buckets(hours: range, *, coarse: bool = False) -> Buckets:
     start = timezone.make_naive(time_of(hours.start))
     start -= (start - _MONDAY) % length
     clock_times = (start + number * length for number in range(len(hours) // step + 3))
-    inner = {to_micros(timezone.make_aware(time)) // HOUR_MICROS for time in clock_times}
+    inner = {to_micros(timezone.make_aware(one)) // HOUR_MICROS for one in clock_times}
     return Buckets(sorted({hours.start, hours.stop, *(hour for hour in inner if hour in hours)}), step, name)
 
 

@@ -143,13 +143,17 @@ class Selection:
     @property
     def label(self) -> str:
         """The period in words, in the viewer's time zone."""
-        if self.period:
-            return PERIODS[self.period]
-        ends = [on_local_clock(end) for end in (self.start, self.end) if end]
+        return PERIODS[self.period] if self.period else self.bounds
+
+    @property
+    def bounds(self) -> str:
+        """What is really summed, which may be wider than what was asked for."""
+        if not (ends := [timezone.localtime(end) for end in (self.start, self.end) if end]):
+            return PERIODS["all"]
         if all(end.time() == time() for end in ends):
             words = [dateformat.format(day, "j M Y") for day in (self.first_day, self.last_day) if day]
         else:
-            words = [dateformat.format(timezone.localtime(end), "j M Y, H:i") for end in (self.start, self.end) if end]
+            words = [dateformat.format(end, "j M Y, H:i") for end in ends]
         if len(words) == 1:
             return f"Since {words[0]}" if self.start else f"Until {words[0]}"
         day, _, hour = words[1].partition(", ")

@@ -105,6 +105,8 @@ def _of_fix(rule: Rule, fix: Fix) -> News | None:
 
 
 def _releases(rule: Rule, since: datetime, now: datetime) -> Iterator[Event]:
+    if queries.awaits_prices(rule.project_id):  # or they would count as judged, with no verdict
+        return
     scope = replace(rule.selection.without("release").scope(rule.project_id), start=now - _COMPARED_WITHIN)
     for environment in queries.environments_with_new_releases(scope, since):
         own = scope.narrowed(environment=environment)

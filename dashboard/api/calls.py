@@ -7,9 +7,10 @@ from pydantic import Field
 from dashboard import filters
 from dashboard.api.errors import answers
 from dashboard.api.filtering import FilteredRequest, filtered
+from dashboard.api.remarks import PricedRequest, note_prices
 from dashboard.api.schemas import Described, Id, one_of, schema_of
 from ingest import queries
-from ingest.api.auth import ProjectRequest, ReadToken
+from ingest.api.auth import ReadToken
 from ingest.models import Call as StoredCall
 from prefixwatch.schema.result import Result
 
@@ -54,6 +55,7 @@ def list_calls(
 
 
 @router.get("/calls/{call_id}", response=answers(Call, 404))
-def get_call(request: ProjectRequest, call_id: Id) -> StoredCall:
+def get_call(request: PricedRequest, call_id: Id) -> StoredCall:
     """By its `number`."""
+    note_prices(request)
     return get_object_or_404(request.auth.calls, pk=call_id)

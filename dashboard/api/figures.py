@@ -12,7 +12,7 @@ from pydantic import Field
 from dashboard import filters
 from dashboard.api.filtering import FilteredRequest, filtered
 from dashboard.api.schemas import Described, made_schema, one_of
-from dashboard.buckets import on_local_clock, time_of
+from dashboard.buckets import hours_around, on_local_clock, time_of
 from dashboard.formatting import miss_title
 from dashboard.reports.columns import OF_TRAFFIC, Caveat, Column, as_json
 from ingest import queries
@@ -46,6 +46,9 @@ class Group(Described):
     value: str
     """A label, which is empty for calls without one, the start of an hour in UTC, or a date in `time_zone`."""
     figures: Figures
+    start: datetime | None = None
+    end: datetime | None = None
+    """What an hour or a day really sums. Sums are kept by the UTC hour, so a day may start before midnight."""
 
 
 def figures_json(figures: queries.Figures) -> dict[str, object]:
@@ -63,7 +66,9 @@ def get_breakdown(request: FilteredRequest, by: Grouping, tag_key: _TagKey = "")
     """The figures for each value of a label or a tag, the busiest first, or for each hour or day that has calls."""
     if (by == "tag") != bool(key := filters.text(request.GET, "tag_key")):
         raise filters.FilterError("`tag_key` goes with `by=tag`, and only with that.")
-    groups = _by_tag(request.scope, key) if key else _by_label_or_time(request.scope, by)
+    if by in _TIMES:
+        return _by_time(request.scope, by)
+    groups = _by_tag(request.scope, key) if key else _by_label(request.scope, by)
     return [{"value": value, "figures": figures_json(figures)} for value, figures in groups]
 
 
@@ -72,9 +77,17 @@ def _by_tag(scope: queries.Scope, key: str) -> Iterable[tuple[str, queries.Figur
     return queries.figures_by_value(scope, key, values, [one.name for one in fields(queries.Figures)]).items()
 
 
-def _by_label_or_time(scope: queries.Scope, by: str) -> Iterable[tuple[str, queries.Figures]]:
+def _by_label(scope: queries.Scope, by: str) -> Iterable[tuple[str, queries.Figures]]:
+    groups = [(value, figures) for (value,), figures in queries.breakdown(scope, by).items()]
+    return sorted(groups, key=lambda group: (-group[1].calls, group[0]))
+
+
+def _by_time(scope: queries.Scope, by: str) -> list[dict[str, object]]:
     parts = defaultdict(list)
-    for (value,), figures in queries.breakdown(scope, "hour" if by in _TIMES else by).items():
-        parts[_TIMES[by](time_of(value)) if by in _TIMES else value].append(figures)
-    groups = [(value, queries.Figures.total(parts[value])) for value in sorted(parts)]
-    return groups if by in _TIMES else sorted(groups, key=lambda group: -group[1].calls)
+    for (hour,), figures in sorted(queries.breakdown(scope, "hour").items()):
+        parts[_TIMES[by](time_of(hour)), hours_around(hour, by, scope.hours)].append(figures)
+    return [
+        {"value": value, "start": time_of(hours.start), "end": time_of(hours.stop)}
+        | {"figures": figures_json(queries.Figures.total(sums))}
+        for (value, hours), sums in parts.items()
+    ]

@@ -11,7 +11,7 @@ from ninja.pagination import paginate
 
 from dashboard import filters
 from dashboard.api.errors import answers
-from ingest.api.auth import ProjectRequest
+from dashboard.api.remarks import PricedRequest, note_prices
 from ingest.dimensions import BREAKDOWNS
 from ingest.queries import Scope
 from prefixwatch.schema.fingerprint import MAX_LABEL
@@ -38,7 +38,7 @@ _PARAMETERS = {
 }
 
 
-class FilteredRequest(ProjectRequest):
+class FilteredRequest(PricedRequest):
     selection: filters.Selection
     scope: Scope
 
@@ -67,6 +67,7 @@ def filtered(
             with timezone.override(filters.time_zone(request.GET, default="UTC")):
                 request.selection = filters.parse(request.GET, default_period="all")
                 request.scope = request.selection.scope(request.auth.pk)
+                note_prices(request)
                 return view(request, **arguments)
 
         endpoint = router.get(path, response=answers(response, *refusals), openapi_extra=described)

@@ -11,10 +11,11 @@ from dashboard import formatting
 from dashboard.api.calls import Call
 from dashboard.api.errors import answers
 from dashboard.api.filtering import FilteredRequest, filtered
+from dashboard.api.remarks import PricedRequest, note_prices
 from dashboard.api.schemas import Described, Id, one_of, schema_of
 from dashboard.teams import operations
 from ingest import queries
-from ingest.api.auth import ProjectRequest, ReadToken, WriteToken
+from ingest.api.auth import ReadToken, WriteToken
 from ingest.dimensions import FINDING_LABELS
 from ingest.models import Finding as StoredFinding
 from ingest.models import Fix
@@ -166,9 +167,10 @@ def _extended(row: FindingRow, **more: object) -> SimpleNamespace:
 
 
 def _add_action(action: str, status: StoredFinding.Status, description: str) -> None:
-    def mark(request: ProjectRequest, finding_id: Id) -> SimpleNamespace:
+    def mark(request: PricedRequest, finding_id: Id) -> SimpleNamespace:
         finding = get_object_or_404(request.auth.findings, pk=finding_id)
         operations.mark_finding(finding, status)
+        note_prices(request)
         return _with_evidence(Scope(request.auth.pk), finding)
 
     mark.__name__, mark.__doc__ = f"{action}_finding", description  # the OpenAPI page is made from these

@@ -45,6 +45,8 @@ def compose(mailing: Mailing) -> Email:
     selection = schedule.selection(mailing.first_day, mailing.last_day)
     with timezone.override(schedule.zone):
         report = build_report(project, selection)
+        if report.repricing:  # a message cannot be reloaded, so it waits
+            raise DeliveryError("It waits until the stored calls have their new prices.")
         context = context_of(report, most_findings=_FINDINGS_IN_THE_BODY) | {
             "frequency": schedule.frequency,
             "report_path": reverse("reports:report", args=[project.pk]) + selection.query(),

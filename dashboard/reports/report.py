@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.utils import dateformat, timezone
 
 from dashboard import formatting
+from dashboard.buckets import day_start
 from dashboard.filters import Selection
 from dashboard.reports.columns import OF_FINDINGS, OF_TRAFFIC, Column
 from dashboard.reports.method import explain
@@ -16,7 +17,18 @@ from dashboard.reports.tables import Row, Table
 from dashboard.reports.timeline import timeline_of
 from ingest.dimensions import BREAKDOWNS, DIMENSIONS
 from ingest.models import Finding, Project
-from ingest.queries import Figures, FixRow, Scope, breakdown, fix_rows, plan_of, release_times, tags_by_key, totals
+from ingest.queries import (
+    Figures,
+    FixRow,
+    Scope,
+    breakdown,
+    fix_rows,
+    plan_of,
+    price_notice,
+    release_times,
+    tags_by_key,
+    totals,
+)
 from ingest.storage import sql
 from prefixwatch.schema.plan import Plan
 
@@ -38,6 +50,8 @@ class Report:
     findings: Table
     breakdowns: Sequence[Table]
     timeline: Table
+    repricing: str
+    """Says which amounts may be at old prices, if any are."""
 
     @property
     def tables(self) -> list[Table]:
@@ -50,13 +64,12 @@ class Report:
             ("Period", f"{self.period} ({self.time_zone}{self.day_start})"),
             ("Filters", describe_filters(self.selection.filters)),
             ("Made", dateformat.format(self.made_at, "j M Y, H:i")),
+            *[("Warning", self.repricing)] * bool(self.repricing),
         ]
 
     @property
     def day_start(self) -> str:
-        """Sums are kept by the UTC hour, so they cannot be cut at the midnight of a zone such as India's."""
-        minutes = (self.made_at.utcoffset() or timedelta()) // timedelta(minutes=1) % 60
-        return f", with days that start {60 - minutes} minutes before midnight" if minutes else ""
+        return day_start(self.made_at)
 
     @property
     def plan_lead(self) -> str:
@@ -79,6 +92,7 @@ def build_report(project: Project, selection: Selection) -> Report:
     """Days and times are those of the current time zone."""
     scope = selection.scope(project.pk)
     with sql.snapshot():
+        repricing = price_notice(project.pk)
         total, plan, fixes = totals(scope), plan_of(scope), fix_rows(scope)
         findings = _finding_rows(project, scope)
         breakdowns = [_ranked(name, OF_TRAFFIC, _label_rows(scope, name), total) for name in _BREAKDOWNS]
@@ -89,7 +103,7 @@ def build_report(project: Project, selection: Selection) -> Report:
     return Report(
         project=project,
         selection=selection,
-        period=selection.between(selection.start, selection.end).label,
+        period=selection.bounds,
         time_zone=str(timezone.get_current_timezone()),
         made_at=timezone.localtime().replace(microsecond=0),
         totals=total,
@@ -98,6 +112,7 @@ def build_report(project: Project, selection: Selection) -> Report:
         findings=_ranked("finding", OF_FINDINGS, findings, total),
         breakdowns=[_ranked("cause", OF_FINDINGS, causes, total), *breakdowns],
         timeline=timeline,
+        repricing=repricing,
     )
 
 

@@ -19,6 +19,8 @@ class Row:
     finding: Finding | None = None
     releases: Sequence[str] = ()
     """Those in which the finding has calls within the report, oldest first."""
+    hours: range = range(0)
+    """Those that a row of the timeline sums."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from django.utils import dateformat, timezone
 
-from dashboard.buckets import on_local_clock, time_of
+from dashboard.buckets import hours_around, on_local_clock, time_of
 from dashboard.reports.columns import OF_TRAFFIC
 from dashboard.reports.tables import Row, Table
 from ingest.queries import Figures, Scope, breakdown
@@ -19,9 +19,10 @@ def timeline_of(scope: Scope, total: Figures) -> Table:
     by_hour = {hour: figures for (hour,), figures in breakdown(scope, "hour").items()}
     hours = range(min(by_hour, default=0), max(by_hour, default=-1) + 1)
     step = "hour" if len(scope.hours) <= _MOST_HOURS else "day" if len(hours) <= _MOST_DAYS * 24 else "month"
-    parts: defaultdict[tuple[str, str], list[Figures]] = defaultdict(list)
+    parts: defaultdict[tuple[str, str, range], list[Figures]] = defaultdict(list)
     for hour in sorted({*by_hour, *hours[:: {"hour": 1, "day": 12, "month": 24 * 14}[step]]}):
         moment = (timezone.localtime if step == "hour" else on_local_clock)(time_of(hour))
         names = dateformat.format(moment, _VALUES[step]), dateformat.format(moment, _NAMES[step])
-        parts[names].append(by_hour.get(hour, Figures()))
-    return Table(step, OF_TRAFFIC, [Row(*names, Figures.total(sums)) for names, sums in parts.items()], total)
+        parts[(*names, hours_around(hour, step, scope.hours))].append(by_hour.get(hour, Figures()))
+    rows = [Row(value, name, Figures.total(sums), hours=own) for (value, name, own), sums in parts.items()]
+    return Table(step, OF_TRAFFIC, rows, total)

@@ -26,11 +26,12 @@ from ingest.queries.health import (
 )
 from ingest.queries.hourly_steps import hours_replayed_since, step_sums
 from ingest.queries.label_values import has_imported, latest_values, values_by_arrival
+from ingest.queries.pending_prices import awaits_prices, exported_results, price_notice
 from ingest.queries.plans import is_plan_partial, plan_of
 from ingest.queries.release_comparison import Release, finding_changes, release_pair, releases_in
 from ingest.queries.release_verdict import judge_release
 from ingest.queries.releases import environments_with_new_releases, release_times, releases_where
-from ingest.queries.scope import Scope, packed_results
+from ingest.queries.scope import Scope
 from ingest.queries.tag_filter import split_tag, tags_by_key
 from ingest.queries.tag_ranking import TAG_ORDERS, busiest_tags, figures_by_value, ranked_values, tag_keys
 from ingest.storage.archive import StoredCalls

@@ -11,6 +11,7 @@ from ingest.queries import like_calls
 from ingest.queries.figures import breakdown
 from ingest.queries.findings import finding_rows
 from ingest.queries.like_calls import Conversation
+from ingest.queries.pending_prices import awaits_prices
 from ingest.queries.releases import release_times
 from ingest.queries.scope import Scope
 from prefixwatch.schema.gate import (
@@ -38,6 +39,10 @@ def judge_release(
     scope: Scope, release: str, base: str | None = None, max_rise_percent: float = MAX_RISE_PERCENT
 ) -> ReleaseVerdict:
     """Sets each agent against `base` or else its own predecessor, so that no change in the mix can fail a release."""
+    if awaits_prices(scope.project_id):  # the newest calls get theirs first, which would pass for a rise
+        return ReleaseVerdict(
+            release=release, outcome="too_few", max_rise_percent=max_rise_percent, agents=(), awaits_prices=True
+        )
     calls: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for (environment, agent, name), figures in breakdown(
         scope, "environment", "agent", "release", only=["calls"]

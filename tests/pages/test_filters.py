@@ -33,7 +33,9 @@ def test_days_do_not_overlap_in_a_zone_half_an_hour_off():
     with timezone.override("Asia/Kolkata"):
         first, second = read("from=2026-05-01&to=2026-05-01"), read("from=2026-05-02&to=2026-05-03")
         assert first.end == second.start
-        assert second.label == "2 May 2026 to 3 May 2026"
+        assert second.label == "1 May 2026, 23:30 to 3 May 2026, 23:30"
+        days = local_buckets(read("from=2026-05-02&to=2026-05-20").scope(0).hours)
+        assert days.titles()[0] == "1 May, 23:30 to 2 May 2026, 23:30"
 
 
 @pytest.mark.parametrize(

@@ -118,14 +118,32 @@ def test_the_timeline_follows_the_time_zone_and_keeps_quiet_days(busy_project, a
 @pytest.mark.parametrize(
     ("zone", "note"),
     [
-        ("Europe/Paris", ""),
-        ("Asia/Kolkata", ", with days that start 30 minutes before midnight"),
-        ("Asia/Kathmandu", ", with days that start 15 minutes before midnight"),
-        ("America/St_Johns", ", with days that start 30 minutes before midnight"),
+        ("Europe/Paris", "3 Jun 2026 (Europe/Paris)"),
+        (
+            "Asia/Kolkata",
+            "2 Jun 2026, 23:30 to 3 Jun 2026, 23:30 (Asia/Kolkata, with days that start 30 minutes before",
+        ),
+        ("Asia/Kathmandu", "3 Jun 2026, 23:45 (Asia/Kathmandu, with days that start 15 minutes before midnight)"),
+        ("America/St_Johns", "3 Jun 2026, 23:30 (America/St_Johns, with days that start 30 minutes before midnight)"),
+        ("Australia/Lord_Howe", "30 minutes before midnight for part of the year)"),
     ],
 )
 def test_a_report_says_where_its_days_do_not_start_at_midnight(busy_project, api, zone, note):
-    assert f"3 Jun 2026 ({zone}{note})" in api(f"report.html?from=2026-06-03&to=2026-06-03&time_zone={zone}").text
+    assert note in api(f"report.html?from=2026-06-03&to=2026-06-03&time_zone={zone}").text
+
+
+def test_answers_and_files_state_the_bounds_that_they_summed(busy_project, api):
+    query = "from=2026-06-01&to=2026-06-03&time_zone=Asia/Kolkata"
+    days, export = api(f"breakdown?by=day&{query}"), api(f"export/requests.csv?{query}")
+    for answer in (days, export):
+        assert (answer["Prefixwatch-From"], answer["Prefixwatch-To"]) == ("2026-05-31T18:00Z", "2026-06-03T18:00Z")
+    assert "2026-05-31T2330-to-2026-06-03T2330.csv" in export["Content-Disposition"]
+    for day in (days.json()["items"][0], api(f"report.json?{query}").json()["timeline"]["rows"][0]):
+        assert (day["value"], day["start"], day["end"]) == (
+            "2026-06-01",
+            "2026-05-31T18:00:00Z",
+            "2026-06-01T18:00:00Z",
+        )
 
 
 def test_calls_that_arrive_while_a_report_is_made_are_in_none_of_it(transactional_db, project, monkeypatch):

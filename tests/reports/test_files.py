@@ -17,6 +17,7 @@ from ingest.models import Key
 from ingest.queries import scope
 from tests.reports.files import csv_rows, csv_sections, named, workbook, xlsx_sections
 from tests.reports.traffic import FORMULAS, ODD_NAMES, broken, mixed_traffic, oddly_named_traffic
+from tests.support.fixes import store_a_fix
 from tests.support.store import store
 from tests.support.tangle import tangled_traffic
 from tests.support.traffic import START, Conversation, judge
@@ -183,3 +184,10 @@ def test_a_report_names_only_the_releases_that_a_finding_has_in_its_period(proje
     assert (finding["first_release"], finding["last_release"]) == ("9", "10")
     assert all("release 9 to 10" in api(f"report.{kind}?{days}").text for kind in ("csv", "html"))
     assert "release 11" in api("report.csv?release=11").text
+
+
+def test_the_spreadsheets_list_the_verified_fixes(project, api):
+    said = f"Saved ${store_a_fix(project):.2f}, where"
+    _, fix = csv_sections(api("report.csv").content)["Verified fixes"]
+    assert fix["Name"] == "Changing value in the system prompt" and said in fix["Notes"]
+    assert (fix["Name"], fix["Notes"], None) in workbook(api("report.xlsx").content)["Summary"].values

@@ -1,6 +1,7 @@
 """The files that can be downloaded: a report in four formats, and the calls behind it in two."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils import timezone
@@ -46,9 +47,18 @@ def calls_download(project: Project, selection: Selection, extension: str) -> St
 
 def file_name(project: Project, selection: Selection, subject: str, extension: str) -> str:
     """Only letters, digits and hyphens of the project's name, in any script."""
-    days = (selection.first_day or "start", "to", selection.last_day or timezone.localdate())
+    first, last = (
+        _off_the_hour(selection.start) or selection.first_day,
+        _off_the_hour(selection.end) or selection.last_day,
+    )
+    days = (first or "start", "to", last or timezone.localdate())
     words = ("prefixwatch", slugify(project.name, allow_unicode=True)[:40], subject, *map(str, days))
     return f"{'-'.join(filter(None, words))}.{extension}"
+
+
+def _off_the_hour(end: datetime | None) -> str:
+    """In a zone such as India's, a date alone would name other bounds than were summed."""
+    return f"{local:%Y-%m-%dT%H%M}" if end and (local := timezone.localtime(end)).minute else ""
 
 
 def _headers(project: Project, selection: Selection, subject: str, extension: str) -> dict[str, str | None]:

@@ -6,7 +6,7 @@ from msgspec.json import Encoder
 
 from dashboard.reports.formats.csv_text import OPENING, as_text, encode
 from ingest.models.packing import unpack_result
-from ingest.queries import Scope, packed_results
+from ingest.queries import Scope, exported_results
 from prefixwatch.schema.result import Result, Tokens
 
 _WORDS = (
@@ -18,7 +18,7 @@ HEADER = (
     "input_tokens", "read_tokens", "written_tokens", "lost_tokens",
     "cost_usd", "saved_usd", "lost_usd", "priced", "estimated", "request_id", "trace_id",
     "output_tokens", "reasoning_tokens", "output_usd", "total_usd", "first_byte_ms", "tags",
-    "cost_estimated", "output_estimated",
+    "cost_estimated", "output_estimated", "repricing",
 )  # fmt: skip
 _CHUNK_BYTES = 256 * 1024
 _UNREPORTED = Tokens(None, None, None)
@@ -28,11 +28,12 @@ _BOOLEANS = ("false", "true")
 
 def as_json_lines(scope: Scope) -> Iterator[bytes]:
     encoder, lines = Encoder(), bytearray()
-    for chunk in packed_results(scope.calls()):
+    for chunk, is_repricing in exported_results(scope):
+        ending = b',"repricing":true}\n' if is_repricing else b"}\n"
         # One at a time, because a result that lists hundreds of tools is far larger unpacked.
         for packed in chunk:
             encoder.encode_into(unpack_result(packed), lines, -1)
-            lines += b"\n"
+            lines[-1:] = ending
             if len(lines) > _CHUNK_BYTES:
                 yield bytes(lines)
                 lines.clear()
@@ -41,8 +42,8 @@ def as_json_lines(scope: Scope) -> Iterator[bytes]:
 
 def as_csv(scope: Scope) -> Iterator[bytes]:
     yield OPENING + encode([HEADER])
-    for chunk in packed_results(scope.calls()):
-        yield encode(_row(unpack_result(packed)) for packed in chunk)
+    for chunk, is_repricing in exported_results(scope):
+        yield encode((*_row(unpack_result(packed)), _BOOLEANS[is_repricing]) for packed in chunk)
 
 
 def _row(result: Result) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from dashboard.buckets import time_of
 from dashboard.reports.columns import OF_TRAFFIC, Column, as_json
 from dashboard.reports.method import shares_of
 from dashboard.reports.report import Report
@@ -23,6 +24,7 @@ def write(report: Report) -> bytes:
         "period": {"start": selection.start, "end": selection.end, "time_zone": report.time_zone},
         "filters": dict(selection.filters),
         "made_at": report.made_at,
+        **({"repricing": report.repricing} if report.repricing else {}),
         "totals": as_json(OF_TRAFFIC, report.totals),
         "plan": report.plan,
         "findings": [_row(report.findings.columns, row) for row in report.findings.rows],
@@ -43,4 +45,6 @@ def _row(columns: Sequence[Column], row: Row) -> dict[str, object]:
     if row.finding:
         releases = row.releases or [""]
         identity |= {"first_release": releases[0], "last_release": releases[-1]}
+    if row.hours:
+        identity |= {"start": time_of(row.hours.start), "end": time_of(row.hours.stop)}
     return {"name": row.name, **identity, **as_json(columns, row.figures)}

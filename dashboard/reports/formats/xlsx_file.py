@@ -17,7 +17,7 @@ from dashboard.reports.tables import TOTAL, Table
 _NUMBER_FORMATS = {"count": "#,##0", "tokens": "#,##0", "dollars": '"$"#,##0.0000', "share": "0.0%"}
 _HEADING = {"bold": True, "bg_color": "#EEEDF9", "bottom": 1, "text_wrap": True, "valign": "vcenter"}
 _TOTAL = {"bold": True, "top": 1}
-_NAME_CHARS, _FIX_CHARS, _PADDING_CHARS, _LINE_POINTS = 50, 90, 4, 15
+_FACT_CHARS, _NAME_CHARS, _FIX_CHARS, _PADDING_CHARS, _LINE_POINTS = 40, 50, 90, 4, 15
 _MAX_ROW_POINTS = 409
 _MAX_CELL_CHARS = 32_767 // 2
 """Excel's limit, which counts some characters twice."""
@@ -65,7 +65,7 @@ def _summary(sheet: _Sheet, report: Report) -> None:
     sheet.page.hide_gridlines(2)
     sheet.page.fit_to_pages(1, 0)
     sheet.page.set_row(0, 2 * _LINE_POINTS)
-    sheet.page.set_column(0, 0, 40)
+    sheet.page.set_column(0, 0, _FACT_CHARS)
     sheet.page.set_column(1, 1, 18)
     sheet.page.set_column(2, 2, _FIX_CHARS - 18)
     sheet.put(0, 0, "Prompt cache report", bold=True, font_size=16)
@@ -79,16 +79,22 @@ def _summary(sheet: _Sheet, report: Report) -> None:
         sheet.put(row, 1, value, align="right", num_format=_number_format(column, [value]))
         row += 1
     row = _facts(sheet, row, [("Notes", total.notes)] if total.notes else [])
-    for heading, facts in (("Plan", report.plan_facts), ("How the figures were reached", report.method)):
-        sheet.put(row + 1, 0, heading, **_HEADING)
-        sheet.put(row + 1, 1, None, **_HEADING)
-        row = _facts(sheet, row + 2, facts)
+    told = {
+        "Plan": report.plan_facts,
+        "Verified fixes": report.fix_facts,
+        "How the figures were reached": report.method,
+    }
+    for heading, facts in told.items():
+        if facts:
+            sheet.put(row + 1, 0, heading, **_HEADING)
+            sheet.put(row + 1, 1, None, **_HEADING)
+            row = _facts(sheet, row + 2, facts)
 
 
 def _facts(sheet: _Sheet, start: int, facts: Sequence[tuple[str, str]]) -> int:
     """Gives the next free row."""
     for row, (name, text) in enumerate(facts, start):
-        sheet.put(row, 0, name)
+        sheet.put_wrapped(row, 0, name, _FACT_CHARS)
         sheet.page.merge_range(row, 1, row, 2, "")
         sheet.put_wrapped(row, 1, text, _FIX_CHARS)
     return start + len(facts)

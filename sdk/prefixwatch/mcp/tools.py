@@ -89,7 +89,9 @@ class _Tools:
         Once the finding has a `verified_fix`, `realised_usd` is what that has saved, beside the plan's `promised_usd`.
         """
         finding = self._ask(path := f"findings/{finding_id}")
-        saved = {key: finding[key] for key in ("verified_fix", "realised_usd", "promised_usd")}
+        saved = {
+            key: finding[key] for key in ("verified_fix", "realised_usd", "promised_usd", "repricing") if key in finding
+        }
         if finding["verified_fix"] and finding["verified_fix"]["release"] == release:
             return as_data({"outcome": "mended", "release": release, **saved})
         others = [one["release"] for one in finding["releases"] if one["release"] not in ("", release)]

@@ -63,3 +63,5 @@ class ReleaseVerdict(Struct, frozen=True, kw_only=True):
     max_rise_percent: float
     agents: tuple[AgentVerdict, ...]
     """The busiest first. Empty while the release has no calls."""
+    awaits_prices: bool = False
+    """Stored calls are being priced anew, so no agent is judged and the outcome is `too_few`."""

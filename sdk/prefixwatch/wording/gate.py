@@ -27,6 +27,8 @@ _BY_CHANCE: dict[Outcome, str] = {
 
 
 def headline(verdict: ReleaseVerdict) -> str:
+    if verdict.awaits_prices:
+        return f"Release {verdict.release} cannot be judged while stored calls are being priced anew."
     if not verdict.agents:
         return f"Release {verdict.release} has had no calls yet. Check that its calls carry this `release` label."
     return _HEADLINES[verdict.outcome].format(verdict.release)
