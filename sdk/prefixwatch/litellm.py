@@ -1,6 +1,7 @@
 """Watches a LiteLLM proxy. Name `prefixwatch.litellm.callback` under `callbacks` in its configuration."""
 
 import os
+import sys
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
@@ -8,6 +9,7 @@ from litellm.integrations.custom_logger import CustomLogger
 from prefixwatch.hooks import entry, litellm, runtime
 from prefixwatch.hooks.faults import Contained, warn_once
 from prefixwatch.hooks.labels import label_task
+from prefixwatch.hooks.telling import telling_callers
 
 _labelling = Contained("read LiteLLM's labels")
 _reading_log = Contained("read a call from LiteLLM's log")
@@ -20,9 +22,6 @@ class Callback(CustomLogger):  # type: ignore[misc]
         litellm.start_request()
         with _labelling:
             label_task(litellm.labels_of(user_api_key_dict, data, runtime.hash_key()))
-
-    async def async_post_call_response_headers_hook(self, *_: Any, **__: Any) -> dict[str, str]:
-        return litellm.reply_headers(runtime.hash_key())
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: dict[str, Any]) -> None:
         with _reading_log:
@@ -39,11 +38,23 @@ class Callback(CustomLogger):  # type: ignore[misc]
             litellm.log_failure(exception)
 
 
+def _mark_replies() -> None:
+    """LiteLLM mostly loads callbacks once its application has started, which is too late for `add_middleware`."""
+    if (server := sys.modules.get("litellm.proxy.proxy_server")) is None:
+        return
+    if server.app.middleware_stack is None:
+        server.app.add_middleware(telling_callers)
+    else:
+        server.app.middleware_stack = telling_callers(server.app.middleware_stack)
+
+
 def _start() -> Callback:
     if not os.environ.get("PREFIXWATCH_DSN"):
         warn_once("Prefixwatch is not watching this LiteLLM proxy, as PREFIXWATCH_DSN is not set.")
         return Callback()
     entry.init()
+    with Contained("mark LiteLLM's replies"):
+        _mark_replies()
     if os.environ.get("LITELLM_RUST", "").strip().lower() in ("1", "true", "t", "yes", "y", "on"):
         warn_once(
             "LITELLM_RUST hides calls from Prefixwatch's hooks. Those to /v1/messages are read from LiteLLM's log, "

@@ -1,23 +1,29 @@
 """A real LiteLLM proxy, whose virtual keys come from a function in place of its database."""
 
+import json
 import re
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import product
+from itertools import count, islice, product
 
 import httpx
 import pytest
 import yaml
+from websockets.sync.client import connect
 
 import prefixwatch
+from prefixwatch.schema.identity import distinct
 from tests.hooks import sdks
 from tests.hooks.environments import bare_variables, needs_own_environment, program
 from tests.hooks.privacy import stored_without_marker
+from tests.hooks.sockets import scripted_sockets
+from tests.support.certificates import self_signed
 from tests.support.replies import INPUT, READ
 from tests.support.services import free_port, kill_family, wait_until
+from tests.transcripts.samples import calls_in_transcript_of
 
 pytestmark = needs_own_environment
 
@@ -28,6 +34,7 @@ async def check(request, api_key):
     name = api_key.rpartition("-")[2]
     return UserAPIKeyAuth(api_key=api_key, key_alias=name, team_alias=f"team of {name}", end_user_id=f"{name}@a.test")
 """
+GEMINI, SOCKET = "gemini-2.5-flash", "gpt-5"
 ROUTES = {
     "chat": ("/v1/chat/completions", sdks.chat_request, sdks.GPT, "openai-chat"),
     "translated": ("/v1/chat/completions", sdks.chat_request, sdks.CLAUDE, "anthropic"),
@@ -38,9 +45,12 @@ ROUTES = {
 
 
 @contextmanager
-def litellm_proxy(folder, provider, **variables):
+def litellm_proxy(folder, provider, sockets=None, **variables):
     """It is stopped as a service manager would, right after its last call."""
     models = {sdks.CLAUDE: ("anthropic", provider.url), sdks.GPT: ("openai", f"{provider.url}/v1")}
+    models[GEMINI] = "gemini", provider.url
+    if sockets:
+        models[SOCKET] = "openai", sockets.options["base_url"]
     config = {
         "model_list": [
             {"model_name": name, "litellm_params": {"model": f"{maker}/{name}", "api_base": url, "api_key": sdks.KEY}}
@@ -159,7 +169,7 @@ def test_an_application_with_hooks_leaves_its_calls_to_a_proxy_of_its_own_projec
         for route, stream in product(ROUTES, (False, True)):
             converse(client, route, route, {}, stream)
         provider.status = 503
-        for route in ROUTES.keys() - {"messages"}:  # LiteLLM lets no callback add a header to that route's errors
+        for route in ROUTES:
             post(client, route, route, {}, **ROUTES[route][1](None))
         unknown = {"model": "not-configured", "messages": [{"role": "user", "content": "Hello"}]}
         client.post(ROUTES["chat"][0], json=unknown, headers={"Authorization": f"Bearer {sdks.KEY}-chat"})
@@ -168,6 +178,58 @@ def test_an_application_with_hooks_leaves_its_calls_to_a_proxy_of_its_own_projec
     assert agents.pop(("application", 400)) == 1, "a call that the proxy refuses is seen by the application alone"
     assert {agent for agent, _ in agents} == set(ROUTES), agents
     assert agents.total() == len(provider.requests)
+
+
+def over_socket(client, model, *requests):
+    """The type of the event that ends each call. All are sent before any is answered."""
+    url = f"ws://{client.base_url.netloc.decode()}/v1/responses"
+    with connect(url, additional_headers={"Authorization": f"Bearer {sdks.KEY}-socket"}) as socket:
+        for more in requests:
+            socket.send(json.dumps({"type": "response.create", "model": model, "input": "Hello", **more}))
+        kinds = (json.loads(socket.recv(60))["type"] for _ in count())
+        return list(islice((kind for kind in kinds if kind in ("response.completed", "error")), len(requests)))
+
+
+def test_over_a_websocket_an_application_reports_only_what_the_proxy_does_not(tmp_path, provider, collector):
+    prefixwatch.init(collector.dsn, agent="application")
+    certificate = self_signed("localhost", tmp_path)  # LiteLLM opens no WebSocket without TLS
+    variables = {"PREFIXWATCH_DSN": collector.dsn, "SSL_CERT_FILE": str(certificate)}
+    with scripted_sockets(certificate) as sockets, litellm_proxy(tmp_path, provider, sockets, **variables) as client:
+        assert over_socket(client, SOCKET, {}, {}, {}) == ["response.completed"] * 3
+        provider.failures = [400]  # LiteLLM calls Claude over HTTP, and answers a warm-up by itself
+        assert over_socket(client, sdks.CLAUDE, {}, {}, {"generate": False}) == ["error", *["response.completed"] * 2]
+        assert over_socket(client, "not-configured", {}) == ["error"]
+
+    assert (len(sockets.frames), len(provider.requests)) == (3, 2)
+    assert Counter((call.agent, call.model, call.failed) for call in collector.flushed()) == {
+        ("socket", SOCKET, False): 3,
+        ("socket", sdks.CLAUDE, True): 1,
+        ("socket", sdks.CLAUDE, False): 1,
+        ("application", sdks.CLAUDE, False): 1,
+        ("application", "not-configured", True): 1,
+    }
+
+
+@pytest.mark.parametrize("rust", ["0", "1"])
+def test_claude_codes_transcript_repeats_no_call_of_the_proxy(rust, tmp_path, provider, collector):
+    headers = {"Authorization": f"Bearer {sdks.KEY}-ann", "User-Agent": "claude-cli/2.1.358"}
+    user = {"metadata": {"user_id": '{"device_id": "d", "session_id": "s"}'}}
+    ways = [("/anthropic/v1/messages", sdks.CLAUDE), *product(["/v1/messages"], (sdks.CLAUDE, sdks.GPT, GEMINI))]
+    transcribed = []
+    with litellm_proxy(tmp_path, provider, PREFIXWATCH_DSN=collector.dsn, LITELLM_RUST=rust) as client:
+
+        def ask(path, model, stream, **more):
+            body = sdks.anthropic_request(None) | user | more | {"model": model, "stream": stream}
+            return client.post(path, json=body, headers=headers).raise_for_status()
+
+        for way, stream, provider.request_id in product(ways, (False, True), ("req_{:024}", "")):
+            transcribed += calls_in_transcript_of(partial(ask, *way, stream), tmp_path / "session.jsonl")
+        provider.failures = [503, 503]  # a retry, and then a fallback
+        falling_back = partial(ask, "/v1/messages", sdks.CLAUDE, True, fallbacks=[sdks.GPT])
+        transcribed += calls_in_transcript_of(falling_back, tmp_path / "session.jsonl")
+
+    assert len({call.id for call in transcribed}) + 2 == len(provider.requests) == len(collector.calls)
+    assert len(list(distinct([*collector.calls, *transcribed]))) == len(provider.requests)
 
 
 def test_without_a_dsn_the_proxy_works_and_says_that_it_is_not_watched(tmp_path, provider):

@@ -10,8 +10,9 @@ import pytest
 
 import prefixwatch
 from prefixwatch.hooks import outbox, registry, runtime, sender
+from prefixwatch.schema.identity import REPORTED_HEADER
 from prefixwatch.transport.dsn import parse_dsn
-from prefixwatch.transport.relayed import REPORTED_HEADER, project_mark
+from prefixwatch.transport.relayed import project_mark
 from prefixwatch.transport.requests import RequestFailed
 from prefixwatch.transport.upload import upload
 from prefixwatch.wire import Fingerprinter

@@ -1,42 +1,20 @@
 import asyncio
-import itertools
 import json
-import threading
-from types import SimpleNamespace
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
-from websockets.sync.server import serve
 
 import prefixwatch
 from tests.hooks import sdks
 from tests.hooks.privacy import stored_without_marker
+from tests.hooks.sockets import scripted_sockets
 from tests.support import replies
 
 
 @pytest.fixture
 def sockets():
-    """A scripted provider for Responses over WebSocket. With `events` set, it hangs up after so many of a reply."""
-    script, numbers = SimpleNamespace(frames=[], events=None), itertools.count(1)
-
-    def answer(connection):
-        for frame in connection:
-            script.frames.append(frame)
-            turn = replies.Turn(next(numbers), sdks.GPT, f"Sunny {sdks.MARKER}", "toolcall_" not in frame)
-            for event in replies.responses(turn)[1][: script.events]:
-                connection.send(json.dumps(event))
-            if script.events is not None:
-                return
-
-    with serve(answer, "127.0.0.1", 0) as server:
-        script.host = f"127.0.0.1:{server.socket.getsockname()[1]}"
-        script.options = {
-            "base_url": f"http://{script.host}/v1",
-            "api_key": sdks.KEY,
-            "default_query": {"key": sdks.KEY},
-        }
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with scripted_sockets() as script:
         yield script
 
 

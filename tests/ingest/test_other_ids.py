@@ -60,14 +60,18 @@ def test_past_retention_a_call_is_still_known_by_its_plain_digest(sender):
     assert (counted(sender), len(stored(sender.project))) == (2, 1)
 
 
-@pytest.mark.parametrize(("framework", "calls"), [("claude-code", 3), ("", 6)])
+@pytest.mark.parametrize(("framework", "calls"), [("claude-code", 4), ("", 8)])
 def test_claude_codes_calls_count_once_from_a_gateway_and_a_transcript(sender, tmp_path, framework, calls):
     session = Session().turns(3)
     relayed = [
-        one | {"id": f"g{n}", "time": TIMED["time"] + n, "agent": "ann", "framework": framework, "request_id": None}
+        one | {"id": f"g{n}", "time": TIMED["time"] + n, "agent": "ann", "framework": framework}
         for n, one in enumerate(session.sent)
     ]
     relayed[0]["request"]["system"] = "A gateway may change the request."
+    relayed[1]["response"] = relayed[1]["response"] | {"id": "the reply's id before it was translated"}
+    relayed[2]["request_id"] = session.of_type("assistant")[2]["requestId"] = None
+    relayed.append(TIMED | {"framework": framework, "request_id": "req_of_the_compaction"})
+    session.compaction("req_of_the_compaction")
     sender.exchanges(relayed)
     (path := tmp_path / "session.jsonl").write_bytes(bytes(session))
     reader = Reader(parse_arguments(["check", str(path)]), Fingerprinter(bytes(sender.project.hash_key)))
@@ -76,9 +80,9 @@ def test_claude_codes_calls_count_once_from_a_gateway_and_a_transcript(sender, t
     assert counted(sender) == calls
 
 
-def test_short_reply_ids_as_a_mock_gives_tell_no_calls_apart(sender):
+def test_short_ids_as_a_mock_gives_tell_no_calls_apart(sender):
     exchanges = [one | {"id": str(n), "framework": "claude-code"} for n, one in enumerate(Session().turns(2).sent)]
     for exchange in exchanges:
-        exchange["response"]["id"] = "msg_1"
+        exchange["response"]["id"], exchange["request_id"] = "msg_1", "req_1"
     send_both_ways(sender, exchanges)
     assert [result.id for result in stored(sender.project)] == ["0", "1"]

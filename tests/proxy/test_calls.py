@@ -16,10 +16,12 @@ from websockets.sync.client import connect
 
 from prefixwatch.cli import main
 from prefixwatch.proxy.encodings import decompress, decompressed
+from prefixwatch.schema.identity import distinct
 from tests.hooks.collector import dsn_of
 from tests.proxy.harness import COMMAND, MARKER, Proxy, ResponsesProvider, upstream_of
 from tests.support import replies
 from tests.support.services import free_port
+from tests.transcripts.samples import calls_in_transcript_of
 
 REQUEST = {"model": "claude-sonnet-4-5", "system": MARKER, "messages": [{"role": "user", "content": MARKER}]}
 ENCODINGS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
@@ -34,6 +36,18 @@ def assert_no_marker(collector):
     assert collector.attempts
     for _, headers, body in collector.attempts:
         assert MARKER not in headers and MARKER.encode() not in gzip.decompress(body)
+
+
+@pytest.mark.parametrize("request_id", ["req_{:024}", ""], ids=["the provider's", "none"])
+def test_claude_codes_transcript_repeats_no_call_that_was_relayed(request_id, provider, collector, tmp_path):
+    provider.request_id = request_id
+    with Proxy(provider.url, "--dsn", collector.dsn) as proxy:
+        transcribed = calls_in_transcript_of(lambda: post(proxy, user_agent="claude-cli/2.1.358"), tmp_path / "s.jsonl")
+        assert "request-id" not in post(proxy).headers
+        assert proxy.stop()[0] == 0
+
+    assert (len(transcribed), len(list(distinct([*collector.calls, *transcribed])))) == (3, 4)
+    assert transcribed[0].request_id == (request_id.format(1) or collector.calls[0].id)
 
 
 def test_calls_are_filed_under_the_upstream_with_their_labels_and_no_text(provider, collector):

@@ -31,10 +31,11 @@ def scripted_provider():
     """It asks for `get_weather` once in a conversation that offers it, and otherwise answers with `text`.
 
     `requests` lists each path and body. Set `status` to fail, `gzip` to compress, `gate` to an event without which
-    the end of a stream is withheld, and `stall` to one without which nothing is answered.
+    the end of a stream is withheld, and `stall` to one without which nothing is answered. `failures` lists statuses
+    for the next calls alone, and `request_id` is a pattern for that header, or empty to leave it out.
     """
     script = {"text": "It is sunny", "status": 200, "gzip": False, "gate": None, "stall": None}
-    return serving(_Provider, requests=[], numbers=itertools.count(1), **script)
+    return serving(_Provider, requests=[], failures=[], request_id="req_{}", numbers=itertools.count(1), **script)
 
 
 class QuietHandler(BaseHTTPRequestHandler):
@@ -70,15 +71,17 @@ class _Provider(QuietHandler):
             script.stall.wait(30)
         number = next(script.numbers)
         path = self.path.partition("?")[0]
-        if script.status != 200 or not (api := replies.api_of(path)):
+        status = script.failures.pop(0) if script.failures else script.status
+        if status != 200 or not (api := replies.api_of(path)):
             error = {"error": {"message": f"Refused, with {dict(self.headers)}"}}
-            self.answer(404 if script.status == 200 else script.status, json.dumps(error).encode())
+            self.answer(404 if status == 200 else status, json.dumps(error).encode())
             return
         request = json.loads(body)
         asks = TOOL.encode() in body and b"toolcall_" not in body
         turn = replies.Turn(number, request.get("model", "model"), f"{script.text}, says reply number {number}.", asks)
         whole, events = api(turn)
-        headers = {"x-amzn-RequestId" if path.startswith("/model/") else "x-request-id": f"req_{number}"}
+        id_header = "x-amzn-RequestId" if path.startswith("/model/") else "x-request-id"
+        headers = {id_header: script.request_id.format(number)} if script.request_id else {}
         packer = zlib.compressobj(wbits=31) if script.gzip else None
         if packer:
             headers["Content-Encoding"] = "gzip"

@@ -4,6 +4,7 @@ import copy
 import gzip
 import hashlib
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
@@ -103,6 +104,14 @@ class Session:
         self.sent[-1] |= {"status": 200, "response": message | {"content": blocks}, "request_id": f"req_{self._base}"}
         return self
 
+    def compaction(self, request_id):
+        for half in (
+            {"sent": {"model": self.model}},
+            {"came": {"requestId": request_id, "usage": {"input_tokens": 9}}},
+        ):
+            self.write("attachment", attachment={"type": "model_call", "source": "compact", **half})
+        return self
+
     def turns(self, number):
         for _ in range(number):
             self.user(f"Question {len(self.sent) + 1}").request().reply()
@@ -113,6 +122,17 @@ class Session:
 
     def __bytes__(self):
         return b"".join(compact(line) + b"\n" for line in self.lines)
+
+
+def calls_in_transcript_of(ask, path):
+    """Two turns and a compaction, with the ids that Claude Code would keep of the HTTP replies that `ask` gets."""
+    session = Session().turns(2)
+    for line in session.of_type("assistant"):
+        reply = ask()
+        line["requestId"] = reply.headers.get("request-id")
+        line["message"]["id"] = re.search(r'"id": ?"(.+?)"', reply.text)[1]
+    path.write_bytes(bytes(session.compaction(ask().headers.get("request-id"))))
+    return list(Reader(parse_arguments(["check", str(path)]), Fingerprinter()).calls("Reading"))
 
 
 def fingerprints(path):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from prefixwatch.hooks.labels import Labels, as_tags
 from prefixwatch.schema.exchange import Exchange
+from prefixwatch.schema.identity import CLAUDE_CODE
 from prefixwatch.times import from_micros
 from prefixwatch.wire.fingerprinter import MAX_BODY
 
@@ -74,10 +75,26 @@ class CapturedCall:
     decompress: Decompress | None = None
     began: float = field(default_factory=time.perf_counter)
     first_byte_ms: float | None = None
+    has_ended: bool = False
+    told_id: str = ""
+    """The request id that a proxy has given its caller, which it may have to do before the provider answers."""
+
+    @property
+    def request_id(self) -> str:
+        """Claude Code's calls go by it, so theirs is made up if the provider gives none."""
+        stated = next(filter(None, map(self.headers.get, _REQUEST_ID_HEADERS)), "")
+        return self.told_id or stated or (self.id if self.labels.framework == CLAUDE_CODE else "")
 
     @property
     def size(self) -> int:
         return len(self.request) + len(self.reply) + _OVERHEAD
+
+    def naming_headers(self) -> dict[str, str]:
+        """For a proxy's reply. With them, Claude Code's transcript has the id under which the call is reported."""
+        if self.labels.framework != CLAUDE_CODE:
+            return {}
+        self.told_id = self.request_id
+        return {"request-id": self.told_id}
 
     def exchange(self) -> Exchange:
         return Exchange(
@@ -93,7 +110,7 @@ class CapturedCall:
             environment=self.labels.environment,
             framework=self.labels.framework,
             capabilities=dict(self.labels.capabilities),
-            request_id=next(filter(None, map(self.headers.get, _REQUEST_ID_HEADERS)), ""),
+            request_id=self.request_id,
             trace_id=self.trace_id,
             tags=as_tags(self.labels.tags),
             first_byte_ms=self.first_byte_ms,

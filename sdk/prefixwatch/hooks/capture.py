@@ -41,8 +41,8 @@ copying = Contained("copy a call")
 _sending: ContextVar[list[bytes] | None] = ContextVar("prefixwatch_sending", default=None)
 stand_ins: ContextVar[list["Capture"] | None] = ContextVar("prefixwatch_stand_ins", default=None)
 """Copies that were begun from a library's log. The next call that begins here is the same one, and replaces them."""
-copied: ContextVar[list[str] | None] = ContextVar("prefixwatch_copied", default=None)
-"""Where it is set, it collects the ids of the calls that are being copied and can be read."""
+on_copy: ContextVar[Callable[[CapturedCall], None] | None] = ContextVar("prefixwatch_on_copy", default=None)
+"""Where it is set, it is given each call that can be read, as its copy begins."""
 _unfinished: WeakValueDictionary[str, "Capture"] = WeakValueDictionary()
 
 
@@ -96,13 +96,15 @@ class Capture:
             self.finish()
 
     def discard(self) -> None:
-        self._open.clear()
+        self._listeners = ()
+        self.finish()
 
     def finish(self) -> None:
         try:
             call = self._open.pop()
         except IndexError:
             return
+        call.has_ended = True
         if self._process == os.getpid():  # a forked child inherits its parent's open streams
             for listener in self._listeners:
                 with copying:
@@ -137,8 +139,8 @@ def begin(
         call = CapturedCall(
             call_id, micros, address, body, current_labels(audience.defaults), current_trace_id(), unread
         )
-        if not unread and (ids := copied.get()) is not None:
-            ids.append(call_id)
+        if not unread and (note := on_copy.get()):
+            note(call)
         return Capture(call, listeners)
     return None
 

@@ -11,7 +11,6 @@ from prefixwatch.hooks import capture
 from prefixwatch.hooks.labels import Labels, as_label, as_tags
 from prefixwatch.schema.fingerprint import HASH_SIZE
 from prefixwatch.schema.identity import CLAUDE_CODE
-from prefixwatch.transport.relayed import REPORTED_HEADER, project_mark
 from prefixwatch.wire.values import Json, as_dict, as_text, dicts
 
 _NAMES_A_SESSION = re.compile(r"\{|user_\w+_session_")
@@ -59,12 +58,6 @@ def _conversation(data: Json) -> str:
 
 def start_request() -> None:
     capture.stand_ins.set([])
-    capture.copied.set([])
-
-
-def reply_headers(hash_key: bytes) -> dict[str, str]:
-    """They tell a caller with hooks of its own not to report the call again."""
-    return {REPORTED_HEADER: project_mark(hash_key)} if capture.copied.get() else {}
 
 
 def log_request(details: Json) -> None:

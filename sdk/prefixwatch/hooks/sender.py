@@ -10,9 +10,11 @@ from prefixwatch.hooks.faults import Contained, logger
 from prefixwatch.hooks.outbox import Outbox
 from prefixwatch.schema.batch import MAX_REFERENCES, UNREAD, references
 from prefixwatch.schema.fingerprint import Fingerprint, TextCapture
+from prefixwatch.schema.identity import REPORTED_HEADER
 from prefixwatch.transport.dsn import Dsn
-from prefixwatch.transport.relayed import REPORTED_HEADER, project_mark
+from prefixwatch.transport.relayed import project_mark
 from prefixwatch.wire import Fingerprinter
+from prefixwatch.wire.derived_ids import under_shared_id
 
 QUEUE_BYTES = 48 * 2**20
 BATCH_CALLS = 100
@@ -101,7 +103,7 @@ class Sender:
         """Adds the call to the batch, or gives the reason why it was dropped."""
         with _fingerprinting:
             if fingerprint := self._fingerprinter.fingerprint(call.exchange()):
-                self._batch.append(fingerprint)
+                self._batch.append(under_shared_id(fingerprint))
                 self._references += references(fingerprint)
             return ""
         return "unreadable"

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from prefixwatch.hooks.call import CapturedCall
-from prefixwatch.hooks.capture import Capture, copying
+from prefixwatch.hooks.capture import copying
 from prefixwatch.hooks.faults import Contained
 from prefixwatch.hooks.labels import Labels, warn_of_tags
 from prefixwatch.hooks.recorder import write_call
@@ -42,7 +42,7 @@ class Reporter:
         self._recorder = ThreadPoolExecutor(1, "prefixwatch-record")
         self._recorded_all = True
 
-    def begin(self, url: str, headers: Headers, body: bytes) -> Capture | None:
+    def begin(self, url: str, headers: Headers, body: bytes) -> RelayCapture | None:
         """Starts the copy of a relayed call. None if the request is no call to a model."""
         with copying:
             encoding = headers.get("Content-Encoding", "").lower()

@@ -56,6 +56,9 @@ class RelayCapture(Capture):
         # Not at once, so that the reply's first bytes leave first, and a short call is spared it.
         asyncio.get_running_loop().call_later(_COMPRESS_AFTER_SECONDS, self._compress_request)
 
+    def naming_headers(self) -> dict[str, str]:
+        return self._open[0].naming_headers()
+
     def _compress_request(self) -> None:
         for call in self._open:
             if isinstance(call, RelayedCall) and not call.request_encoding and len(call.request) <= _COMPRESSIBLE_BYTES:

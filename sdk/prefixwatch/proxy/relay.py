@@ -8,8 +8,8 @@ from typing import Any
 from aiohttp import ClientError, ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, StreamReader, web
 from yarl import URL
 
-from prefixwatch.hooks.capture import Capture
 from prefixwatch.proxy.calls import Reporter, may_be_model_call
+from prefixwatch.proxy.copies import RelayCapture
 from prefixwatch.proxy.encodings import decompress
 from prefixwatch.proxy.headers import passed_on
 from prefixwatch.proxy.upstreams import Upstream
@@ -60,7 +60,7 @@ async def relay_http(
 
 async def _send(
     request: web.BaseRequest, session: ClientSession, upstream: Upstream, url: URL, reporter: Reporter
-) -> tuple[ClientResponse, Capture | None]:
+) -> tuple[ClientResponse, RelayCapture | None]:
     """Returns once the reply has begun, and so lets go of the request's body."""
     address, start, capture = str(url).partition("?")[0], b"", None
     if request.method == "POST" and may_be_model_call(address):
@@ -78,11 +78,14 @@ async def _send(
     return reply, capture
 
 
-async def pass_reply(request: web.BaseRequest, reply: ClientResponse, capture: Capture | None) -> web.StreamResponse:
+async def pass_reply(
+    request: web.BaseRequest, reply: ClientResponse, capture: RelayCapture | None
+) -> web.StreamResponse:
     response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=passed_on(reply.headers))
     if capture:
         encoding = reply.headers.get("Content-Encoding", "").lower()
         capture.streaming(reply.status, reply.headers, partial(decompress, encoding) if encoding else None)
+        response.headers.update(capture.naming_headers())
     with suppress(ClientError, ConnectionError):
         await response.prepare(request)
         async for chunk in reply.content.iter_any():

@@ -5,7 +5,7 @@ that has it, and the id with a suffix for the others. Which call is first depend
 names are never shown and never decide a verdict.
 
 Claude Code's calls can be reported both from its transcripts and by a proxy, which see different times and may see
-different requests. Such a call has its reply's id as its own, and that alone makes a repeat.
+different requests. Such a call goes by its request id, or else by its reply's id, and that alone makes a repeat.
 """
 
 import re
@@ -22,6 +22,8 @@ SEPARATOR = "\x01"
 """It sorts before every character of an id, so a suffix does not change the order of two ids."""
 CLAUDE_CODE = "claude-code"
 """The framework of its calls, and of the Agent SDK's."""
+REPORTED_HEADER = "x-prefixwatch-reported"
+"""On the reply of a LiteLLM proxy that reports the call. Its value is the project's mark."""
 MAX_NAME = MAX_ID + 17
 _SUFFIX = re.compile(rf"{SEPARATOR}[0-9a-f]{{16}}\Z")
 _exact = attrgetter("exact")
@@ -33,7 +35,7 @@ def content_digest(call: Fingerprint) -> int:
 
     It is stored, so it leaves out settings and breakpoints, of which a later release may read more.
     """
-    if call.framework == CLAUDE_CODE and call.id == call.reply.id:
+    if call.framework == CLAUDE_CODE and call.id in (call.request_id, call.reply.id):
         return xxh3_64_intdigest(_encode(call.id)) - 2**63
     sections = [b"".join(map(_exact, section)) for section in (call.tools, call.system, call.history)]
     time = call.micros if call.timed else None

@@ -142,7 +142,7 @@ class Transcript:
     def calls(
         self, coverage: Coverage, labels: Mapping[str, str], ended_before: datetime, skip: Container[str] = ()
     ) -> Iterator[Rebuilt]:
-        """Each request, but for those whose own or reply's id is in `skip`, and a last one that may still be answered.
+        """Each request, but for those that have any of their ids in `skip`, and a last one that may still be answered.
 
         `labels` outrank the transcript's. A request from before `ended_before` will get no more of its reply.
         """
@@ -150,7 +150,7 @@ class Transcript:
         fallback = self._provider or (provider_of_session(self._path) if self._path else "")
         for call in self._calls:
             request, reply = call.request, replies.get(call.request.id)
-            if request.id in skip or (reply and reply.head.id in skip):
+            if request.id in skip or (reply and (reply.head.id in skip or reply.last.request_id in skip)):
                 continue
             if call is self._calls[-1] and call.time >= ended_before and not _has_ended(call, reply):
                 coverage.unanswered += 1
@@ -186,6 +186,7 @@ class Transcript:
             agent=self._agent(labels, came.attachment.source or "side-call"),
             release=labels.get("release", came.version),
             environment=labels.get("environment", ""),
+            framework=CLAUDE_CODE,
             request_id=request_id or "",
         )
 

@@ -3,9 +3,6 @@
 import hashlib
 import os
 
-REPORTED_HEADER = "x-prefixwatch-reported"
-"""On the reply of a LiteLLM proxy that reports the call. Its value is the project's mark."""
-
 
 def project_mark(hash_key: bytes) -> str:
     """The same for all of a project's DSNs, and of no use to anyone else who sees it."""

@@ -1,7 +1,8 @@
-"""The id of an exchange that came without one: a digest of it, enciphered under the project's hash key.
+"""The ids that calls get from what they hold, so that each is the same whoever reports the call.
 
-Whoever reads results sees ids, and could confirm a guessed prompt from a plain digest. It is enciphered rather than
-hashed again because release 0.1.0 stored plain digests, by which the server must still know a call that is sent again.
+An exchange that came without one gets a digest of itself, enciphered under the project's hash key. Whoever reads
+results sees ids, and could confirm a guessed prompt from a plain digest. It is enciphered rather than hashed again
+because release 0.1.0 stored plain digests, by which the server must still know a call that is sent again.
 """
 
 import hashlib
@@ -10,10 +11,18 @@ import re
 import msgspec
 
 from prefixwatch.schema.fingerprint import Fingerprint
+from prefixwatch.schema.identity import CLAUDE_CODE, renamed
+from prefixwatch.wire.hashing import DISTINCTIVE
 
 DIGEST_SIZE = 12
 _ROUNDS = range(4)
 _DERIVED = re.compile(r"([0-9a-f]{8})?([0-9a-f]{24})(-\d+)?")
+
+
+def under_shared_id(call: Fingerprint) -> Fingerprint:
+    """Claude Code keeps the request id of each answered call, also of a side call or one that a gateway translated."""
+    is_shared = call.framework == CLAUDE_CODE and len(call.request_id) >= DISTINCTIVE
+    return renamed(call, call.request_id) if is_shared else call
 
 
 def keyed_id(call: Fingerprint, digest: str, key: bytes) -> str:

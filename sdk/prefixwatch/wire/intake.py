@@ -11,7 +11,7 @@ from prefixwatch.schema.exchange import Exchange
 from prefixwatch.schema.fingerprint import LATEST_TIME, Fingerprint
 from prefixwatch.times import to_micros
 from prefixwatch.wire import Fingerprinter
-from prefixwatch.wire.derived_ids import DIGEST_SIZE, keyed_id
+from prefixwatch.wire.derived_ids import DIGEST_SIZE, keyed_id, under_shared_id
 
 
 class Intake:
@@ -36,6 +36,7 @@ class Intake:
         if call is None:
             self.skipped += 1
             return []
+        call = under_shared_id(call)
         if not call.id:
             call = replace(call, id=self._derive_id(exchange, call))
         if call.timed:

@@ -9,8 +9,10 @@ import msgspec
 
 from prefixwatch.errors import BadExchange
 from prefixwatch.schema.exchange import decode_json
+from prefixwatch.schema.identity import REPORTED_HEADER
 from prefixwatch.wire.values import Json, as_dict, as_list, as_text
 
+_OPENINGS = ("response.created", "response.queued", "error")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
 
 
@@ -33,6 +35,7 @@ class _Frame(msgspec.Struct):
     previous_response_id: Any = None
     status: Any = None
     response: _Ids | None = None
+    reported: str = msgspec.field(default="", name=REPORTED_HEADER)
 
 
 @dataclass(slots=True)
@@ -48,6 +51,10 @@ _decode_frame = msgspec.json.Decoder(_Frame).decode
 
 def is_responses_socket(url: str) -> bool:
     return url.partition("?")[0].rstrip("/").endswith("/responses")
+
+
+def opens_reply(data: str | bytes) -> bool:
+    return _read(data)[1].type in _OPENINGS
 
 
 class ResponsesSocket:
@@ -83,11 +90,11 @@ class ResponsesSocket:
         call = lane[0]
         if call.response_id is None:
             # Anything else is about the connection, or trails the previous reply.
-            if frame.type not in ("response.created", "response.queued", "error"):
+            if frame.type not in _OPENINGS:
                 return
             call.response_id = as_text(ids.id)
             if call.copy:
-                call.copy.streaming(_status(frame), {})
+                call.copy.streaming(_status(frame), {REPORTED_HEADER: frame.reported} if frame.reported else {})
         if call.copy:
             call.copy.add(b"data: %b\n\n" % event.replace(b"\n", b" "))
         if frame.type in _ENDINGS:
