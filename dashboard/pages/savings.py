@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dashboard.buckets import time_of
 from dashboard.pages.frame import Page
+from dashboard.pages.rounding import Rounding
 from ingest import queries
 from ingest.models import Finding
 from ingest.queries import FindingRow
@@ -29,6 +30,8 @@ class StepRow(NamedTuple):
     number: int
     step: Step
     url: str
+    saving: str
+    """Rounded so that the steps add up."""
     share: float
     """Of the largest step's saving."""
     needs: list["StepRow"]
@@ -44,6 +47,16 @@ class StepRow(NamedTuple):
     @property
     def is_resolved(self) -> bool:
         return {row.finding.status for row in self.findings} - {Finding.Status.EXPECTED} == {Finding.Status.RESOLVED}
+
+
+class Bill(NamedTuple):
+    """A plan's amounts as they are written, which add up."""
+
+    spent: str
+    after: str
+    saving: str
+    avoidable: str
+    never_cached: str
 
 
 @dataclass
@@ -66,6 +79,18 @@ class Savings:
     def never_cached_usd(self) -> float:
         """The part of the saving that is not avoidable spend."""
         return round(self.plan.saving_usd - self.plan.avoidable_usd, 6)
+
+    @cached_property
+    def bill(self) -> Bill:
+        spent, saving, avoidable = self.plan.spent_usd, self.plan.saving_usd, self.plan.avoidable_usd
+        rounding = Rounding(saving)
+        return Bill(
+            spent=rounding.text(spent),
+            after=rounding.rest(spent, saving),
+            saving=rounding.text(saving),
+            avoidable=rounding.text(avoidable),
+            never_cached=rounding.rest(saving, avoidable),
+        )
 
     @property
     def mended_usd(self) -> float:
@@ -94,11 +119,12 @@ class Savings:
         for one in self.findings:
             findings[place_of(one.finding), one.finding.cause].append(one)
         lately = time_of(min(page.hours.stop, page.extent.stop)) - _QUIET
-        for number, step in enumerate(steps, 1):
+        amounts = Rounding(self.plan.saving_usd).parts([step.saving_usd for step in steps], self.plan.saving_usd)
+        for number, (step, amount) in enumerate(zip(steps, amounts, strict=True), 1):
             key, url = (place_of(step), step.cause), self._url("step", step, cause=step.cause)
             last_seen = max((one.finding.last_seen for one in findings[key]), default=lately)
             share, quiet_since = step.saving_usd / steps[0].saving_usd, last_seen if last_seen < lately else None
-            rows[key] = StepRow(number, step, url, share, [], findings[key], quiet_since)
+            rows[key] = StepRow(number, step, url, amount, share, [], findings[key], quiet_since)
         for (place, _), row in rows.items():
             row.needs.extend(rows[place, cause] for cause in row.step.needs if (place, cause) in rows)
         return list(rows.values())

@@ -40,7 +40,7 @@ def step_sums(scope: Scope, hours: range) -> list[StepSums]:
     for ledger in (
         ledgers_in(scope, by_hour, {scope.project_id: savings})[scope.project_id] if savings.has_steps else ()
     ):
-        for cause, pk, figures in savings.steps_in(ledger):
+        for cause, pk, figures in savings.steps_in(*savings.fixes.mend(ledger)):
             if pk and "finding_usd" in figures:
                 saved[pk] += figures["finding_usd"] / spent[ledger.environment, ledger.agent, ledger.provider]
                 if ledger.hour in hours:

@@ -75,10 +75,11 @@ def _answer(
 
     # With no price there is no plan, which must not read as if nothing better were achievable.
     is_replayed = not names.isdisjoint(_OF_TRAFFIC) and savings.draft.plan.fidelity is not None
-    for ledger in ledgers:
+    has_findings = not names.isdisjoint(_OF_FINDINGS)
+    for ledger, fixed in map(savings.fixes.mend, ledgers) if is_replayed or has_findings else ():
         if is_replayed:
-            add(ledger, dict(zip(_OF_TRAFFIC, savings.tokens_of(ledger), strict=True)))
-        for cause, finding_id, figures in () if names.isdisjoint(_OF_FINDINGS) else savings.steps_in(ledger):
+            add(ledger, dict(zip(_OF_TRAFFIC, savings.tokens_of(ledger, fixed), strict=True)))
+        for cause, finding_id, figures in savings.steps_in(ledger, fixed) if has_findings else ():
             if (wanted is None or finding_id in wanted) and (finding_id or "finding" not in by):
                 add(ledger, figures, cause=cause, finding=finding_id)
     for ledger, finding, figures in () if names.isdisjoint(_OF_FIXES) else savings.realised(stretches):

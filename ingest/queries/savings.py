@@ -24,6 +24,8 @@ from prefixwatch.times import HOUR_MICROS, from_micros
 MOST_REPLAYED = 10_000
 """Ledgers know no tags or capabilities, so those filters need a replay of their own, of at most this many calls."""
 _MOST_KEPT = 8
+_Gains = list[tuple[Finding, float, float]]
+"""What `Fixes.mend` gives beside the mended ledger."""
 
 
 class StepFigures(NamedTuple):
@@ -75,9 +77,8 @@ class Savings:
     def has_steps(self) -> bool:
         return bool(self.draft.plan.steps or self._with_expected or self.has_fixes)
 
-    def tokens_of(self, ledger: Ledger) -> tuple[float, float]:
+    def tokens_of(self, ledger: Ledger, fixed: _Gains) -> tuple[float, float]:
         """Its input tokens, and those read, with the plan carried out and all that has been fixed since."""
-        ledger, fixed = self.fixes.mend(ledger)
         tokens, read = self.draft.tokens_of(ledger)
         return tokens, read + sum(more for _, _, more in fixed)
 
@@ -89,9 +90,8 @@ class Savings:
             self._realised = dict([*self._realised.items(), (key, found)][-_MOST_KEPT:])
         return found
 
-    def steps_in(self, ledger: Ledger) -> Iterator[StepFigures]:
+    def steps_in(self, ledger: Ledger, fixed: _Gains) -> Iterator[StepFigures]:
         """By the names of `Figures`. An expected step has the figures that it would have if it were not."""
-        ledger, fixed = self.fixes.mend(ledger)
         for finding, usd, tokens in fixed:
             if finding.kind == Finding.Kind.OPPORTUNITY:
                 figures = {"finding_usd": usd, "finding_estimated_usd": usd, "finding_tokens": max(0, tokens)}

@@ -26,7 +26,8 @@ def reorder_of(project):
 def test_pages_show_the_whole_bill(viewer, project):
     store(project, hits_and_misses(10, extra_ms=0, start=hours_ago(2)))
     assert totals(Scope(project.pk)).total_usd == pytest.approx(10 * (INPUT + OUTPUT))
-    assert "Total spend $0.34 $0.04 of it on output" in page(viewer, project)
+    overview = page(viewer, project)
+    assert "$0.29 spent on input" in overview and "Total spend $0.34 $0.05 of it on output" in overview
     assert "$0.34 $0.04 $0.29" in page(viewer, project, "providers/")
     assert "Total spend $0.34" in page(viewer, project, "report/?period=7d")
     call = page(viewer, project, f"calls/{project.calls.filter(verdict='break').first().pk}/")

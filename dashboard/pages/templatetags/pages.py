@@ -1,6 +1,7 @@
 """The parts that pages are built from: `{% load pages %}`."""
 
 from collections.abc import Sequence
+from math import isclose
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -11,10 +12,13 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboard.filters import PARAMETERS, PERIODS, TIME_PARAMETERS, Selection
+from dashboard.formatting import possible_saving
 from dashboard.pages import verdicts
 from dashboard.pages.frame import Page
+from dashboard.pages.rounding import Rounding
+from dashboard.pages.savings import Savings
 from ingest.dimensions import DIMENSIONS, FILTERS
-from ingest.queries import ALL_CALLS, Release, latest_calls
+from ingest.queries import ALL_CALLS, Figures, FixRow, Release, latest_calls
 from prefixwatch.times import HOUR_MICROS, to_micros
 from prefixwatch.wording.steps import ttl_name
 
@@ -85,6 +89,29 @@ def clock_notice(page: Page) -> dict[str, Any]:
 @register.filter
 def of_release(selection: Selection, release: Release) -> str:
     return selection.narrowed(release=release.name).query()
+
+
+@register.filter
+def input_part(totals: Figures) -> str:
+    return Rounding(totals.total_usd).text(totals.cost_usd)
+
+
+@register.filter
+def output_part(totals: Figures) -> str:
+    return Rounding(totals.total_usd).rest(totals.total_usd, totals.cost_usd)
+
+
+@register.filter
+def possible_part(totals: Figures, savings: Savings) -> str:
+    """Where it is the rest of the plan's saving, it is written as that."""
+    is_the_rest = not savings.is_partial and isclose(totals.possible_saving_usd, savings.never_cached_usd, abs_tol=1e-5)
+    return savings.bill.never_cached if is_the_rest and savings.never_cached_usd else possible_saving(totals)
+
+
+@register.filter
+def with_savings(rows: Sequence[FixRow]) -> list[tuple[FixRow, str]]:
+    total = sum(amounts := [row.figures.realised_usd for row in rows])
+    return list(zip(rows, Rounding(total).parts(amounts, total), strict=True))
 
 
 @register.filter

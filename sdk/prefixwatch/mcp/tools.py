@@ -21,6 +21,7 @@ _INSTRUCTIONS = (
 )
 _MOST_STEPS, _FINDINGS_A_PAGE, _FINDINGS_MATCHED = 20, 20, 500
 _MOST_RELEASES = 100
+_OF_A_FIX = ["verified_fix", "realised_usd", "promised_usd", "repricing"]
 
 Agent = Annotated[str | None, Field(description="Keep only the calls with this `agent` label.")]
 Environment = Annotated[str | None, Field(description="Keep only the calls with this `environment` label.")]
@@ -89,9 +90,7 @@ class _Tools:
         Once the finding has a `verified_fix`, `realised_usd` is what that has saved, beside the plan's `promised_usd`.
         """
         finding = self._ask(path := f"findings/{finding_id}")
-        saved = {
-            key: finding[key] for key in ("verified_fix", "realised_usd", "promised_usd", "repricing") if key in finding
-        }
+        saved = {key: finding[key] for key in _OF_A_FIX if key in finding}
         if finding["verified_fix"] and finding["verified_fix"]["release"] == release:
             return as_data({"outcome": "mended", "release": release, **saved})
         others = [one["release"] for one in finding["releases"] if one["release"] not in ("", release)]
