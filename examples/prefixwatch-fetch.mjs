@@ -12,7 +12,8 @@ const ROUTES = [
   [/:(g|streamG)enerateContent$/, (body) => body.contents],
   [/\/v1\w*(\/projects\/.+)?\/interactions$/, (body) => body.model],
 ];
-const CREDENTIAL = /^((extra_)?headers|auth(orization(_token)?|entication|_?config)|api_?(key|auth))$/i;
+const CREDENTIAL =
+  /^((extra_)?headers|auth(orization(_token)?|entication|_?config)|api_?(key|auth)|domain_secrets|env|transform)$/i;
 const SCHEMA = /^(input_schema|parametersJsonSchema|parameters_json_schema|properties|function)$/;
 const MOST_REPLY_BYTES = 16 * 2 ** 20;
 const MOST_WAITING_BYTES = 32 * 2 ** 20;

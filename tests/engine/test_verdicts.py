@@ -244,7 +244,14 @@ def test_dropping_thinking_is_harmless_only_where_the_provider_would_have(api, m
     assert verdict(chat)[0] == (expected if at_a_question else "break")
 
 
-@pytest.mark.parametrize(("model", "expected"), [("claude-sonnet-4-6", "append"), ("deepseek-chat", "break")])
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("arn:aws:bedrock:us-east-1:1:application-inference-profile/a1b2", "append"),
+        ("claude-sonnet-4-6", "append"),
+        ("deepseek-chat", "break"),
+    ],
+)
 def test_claude_codes_attribution_block_counts_only_for_other_vendors(model, expected):
     chat = Conversation(model=model, url="https://gateway.example/v1/messages")
     for checksum in ("a1", "b2"):

@@ -165,7 +165,9 @@ def test_the_fetch_wrapper_posts_an_interaction_with_its_tags_and_no_credential(
     code = """
         const watched = watchFetch({ fetch: () => new Response("{}"), sendPromptsToServer: true, tags: { team: "a" } });
         const remote = [{ type: "mcp_server", headers: { key: "secret" } }];
-        const more = { input: [{ added_tools: remote }], environment: { api_key: "secret" } };
+        const network = { allowlist: [{ transform: { key: "secret" } }], domain_secrets: [{ value: "secret" }] };
+        const environment = { api_key: "secret", env: { KEY: "secret" }, network };
+        const more = { input: [{ added_tools: remote }], environment };
         await (await watched(new URL("/v1beta/interactions", url), post({ model: "gemini", ...more }))).text();
     """
     with start_node(PRELUDE + code, dsn_of(webhook_receiver.url), provider) as node:

@@ -162,6 +162,8 @@ def test_a_recording_holds_no_credential_of_a_tool_but_keeps_a_schema_that_names
         {"type": "mcp", "server_url": f"http://user:{key}@localhost/?{key}", "authorization": key},
         {"mcpServers": [{"streamableHttpTransport": {"url": f"http://localhost/?{key}", "headers": {"key": key}}}]},
         {"exaAiSearch": {"api_key": key}},
+        {"type": "shell", "environment": {"network_policy": {"domain_secrets": [{"name": "KEY", "value": key}]}}},
+        {"environment": {"env": {"KEY": {"value": key}}, "network": {"allowlist": [{"transform": {"x": key}}]}}},
         {"retrieval": {"externalApi": {"authConfig": {"apiKeyConfig": {"apiKeyString": key}}}}},
     ]
     with prefixwatch.record(path := tmp_path / "calls.jsonl"):

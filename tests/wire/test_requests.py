@@ -171,6 +171,8 @@ def test_prose_that_a_model_writes_in_place_of_a_name_is_not_kept():
         ("gemini", {"exaAiSearch": {"api_key": "SECRET"}}),
         ("gemini", {"mcpServers": [{"name": "docs", "streamableHttpTransport": {"headers": {"x": "SECRET"}}}]}),
         ("openai-responses", {"type": "mcp", "server_url": "https://docs.example?SECRET", "authorization": "SECRET"}),
+        ("openai-responses", {"type": "shell", "environment": {"network_policy": {"domain_secrets": ["SECRET"]}}}),
+        ("openai-chat", {"type": "mcp", "mcp": {"server_label": "docs", "headers": {"x": "SECRET"}}}),
     ],
 )
 def test_a_tools_credentials_are_neither_kept_nor_compared(api, entry):

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
@@ -12,13 +11,12 @@ from msgspec import Raw, Struct
 
 from prefixwatch.errors import BadExchange
 from prefixwatch.schema.fingerprint import MAX_ID, MAX_LABEL, MAX_WAIT_MS
-from prefixwatch.schema.tags import check_tags
+from prefixwatch.schema.tags import UNSTORABLE, check_tags
 from prefixwatch.times import parse_time
 
 T = TypeVar("T")
 _NULL = Raw(b"null")
 _LABELS = ("id", "conversation", "agent", "release", "environment", "request_id", "trace_id", "framework")
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 Body = dict[str, list[Raw] | dict[str, Any] | str | int | float | bool | None]
@@ -134,7 +132,7 @@ def decode_json(decode: Callable[[bytes | Raw], T], data: bytes | Raw, subject: 
 
 def clean_label(text: str, limit: int = MAX_LABEL) -> str:
     """Make any string fit to store as a label or a name."""
-    return label if (label := text[:limit]).isprintable() else _UNSTORABLE.sub("\ufffd", label)
+    return label if (label := text[:limit]).isprintable() else UNSTORABLE.sub("\ufffd", label)
 
 
 def _label(name: str, value: str | float) -> str:

@@ -9,7 +9,7 @@ MAX_TAG_KEY = 64
 MAX_TAG_VALUE = 200
 TAG_KEY = r"^[^:\x00-\x1f]+\Z"
 """A filter is written `KEY:VALUE`, so a key holds no colon."""
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class CheckedTags(NamedTuple):
@@ -51,9 +51,9 @@ def _as_text(value: object) -> str | None:
 
 
 def _fault(key: object, text: str | None) -> str:
-    if not (isinstance(key, str) and len(key) <= MAX_TAG_KEY and re.match(TAG_KEY, key)) or _UNSTORABLE.search(key):
+    if not (isinstance(key, str) and len(key) <= MAX_TAG_KEY and re.match(TAG_KEY, key)) or UNSTORABLE.search(key):
         return f"a key is text of 1 to {MAX_TAG_KEY} characters, with no colon"
-    if text is None or len(text) > MAX_TAG_VALUE or _UNSTORABLE.search(text):
+    if text is None or len(text) > MAX_TAG_VALUE or UNSTORABLE.search(text):
         return f"a value is a number, or text of up to {MAX_TAG_VALUE} characters"
     return ""
 

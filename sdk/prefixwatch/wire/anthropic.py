@@ -47,7 +47,8 @@ def read_request(body: Json, hasher: Hasher, host: str, path_model: str) -> Prom
         return None
     prompt = Prompt(path_model or as_label(body.get("model")))
     prompt.add_tools(_read_tool_list(hasher, body.get("tools")))
-    reaches_claude = "claude" in prompt.model.lower() or host == "api.anthropic.com"
+    # The ARN of a Bedrock inference profile need not name its model.
+    reaches_claude = "claude" in prompt.model.lower() or prompt.model.startswith("arn:") or host == "api.anthropic.com"
     prompt.add_system(hasher.once(_read_claude_system if reaches_claude else _read_system, body.get("system")))
     prompt.add_history(hasher.each(_read_message, body.get("messages")))
     prompt.misshapen = not isinstance(body["messages"], list)

@@ -3,7 +3,10 @@
 import re
 from typing import Any
 
-CREDENTIAL = re.compile(r"(extra_)?headers|auth(orization(_token)?|entication|_?config)|api_?(key|auth)", re.I)
+CREDENTIAL = re.compile(
+    r"(extra_)?headers|auth(orization(_token)?|entication|_?config)|api_?(key|auth)|domain_secrets|env|transform", re.I
+)
+"""The last three are a hosted sandbox's secrets, its variables, and the headers that are added to its requests."""
 _FUNCTION = {"input_schema", "parametersJsonSchema", "parameters_json_schema", "properties", "function"}
 _TOOL_LISTS = ("tools", "added_tools", "removed_tools")
 _URLS = ("url", "server_url", "endpoint")

@@ -54,8 +54,8 @@ def finish_prompt(prompt: Prompt, body: Json, output_format: Any, verbosity: Any
 
 
 def _read_tool(hasher: Hasher, entry: Json) -> Iterator[Tool]:
-    kind = as_text(entry.get("type"))
-    fields = as_dict(entry.get(kind or "function")) or without_credentials(entry)
+    kind, entry = as_text(entry.get("type")), without_credentials(entry)
+    fields = as_dict(entry.get(kind or "function")) or entry
     name = as_text(fields.get("name") or fields.get("server_label")) or kind
     members = dicts(fields.get("tools"))
     deferred = _is_deferred(fields) or (bool(members) and all(map(_is_deferred, members)))
