@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dashboard.buckets import time_of
 from dashboard.pages.frame import Page
-from dashboard.pages.rounding import Rounding
+from dashboard.rounding import Rounding
 from ingest import queries
 from ingest.models import Finding
 from ingest.queries import FindingRow

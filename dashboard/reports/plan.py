@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from django.utils import dateformat, timezone
 
 from dashboard import formatting
+from dashboard.rounding import Rounding
 from ingest.models import Finding
 from ingest.queries import Figures, FixRow
 from prefixwatch.schema.plan import Plan, Step
@@ -18,16 +19,20 @@ def lead_of(plan: Plan) -> str:
     if not plan.steps:
         lead = "The replay finds no change that would lower the bill." if plan.agents else ""
         return " ".join(filter(None, (lead or fidelity_sentence(plan), plan.caveat)))
-    inside = f", of which {dollars(plan.avoidable_usd)} is avoidable spend" if plan.avoidable_usd else ""
+    rounding, spent, saving = Rounding(plan.saving_usd), plan.spent_usd, plan.saving_usd
+    inside = f", of which {rounding.text(plan.avoidable_usd)} is avoidable spend" if plan.avoidable_usd else ""
     return (
-        f"With the plan carried out, input that cost {dollars(plan.spent_usd)} would have cost "
-        f"{dollars(plan.spent_usd - plan.saving_usd)}. That saves {dollars(plan.saving_usd)}{inside}. {plan.caveat}"
+        f"With the plan carried out, input that cost {rounding.text(spent)} would have cost "
+        f"{rounding.rest(spent, saving)}. That saves {dollars(saving)}{inside}. {plan.caveat}"
     ).strip()
 
 
 def plan_facts(plan: Plan) -> list[tuple[str, str]]:
     facts = [("In all", lead_of(plan))]
-    facts += [(f"{number}. {step.title}", _told(step)) for number, step in enumerate(plan.steps[:MOST_STEPS], 1)]
+    amounts = Rounding(plan.saving_usd).parts([step.saving_usd for step in plan.steps], plan.saving_usd)
+    for number, (step, amount) in enumerate(zip(plan.steps[:MOST_STEPS], amounts, strict=False), 1):
+        told = f"Saves {'about ' * step.estimated}{amount} for {_place(step)}. {step.fix}"
+        facts.append((f"{number}. {step.title}", told))
     if rest := plan.steps[MOST_STEPS:]:
         facts.append((f"{len(rest):,} more", f"Together they save {dollars(sum(step.saving_usd for step in rest))}."))
     return [*facts, ("Fidelity", fidelity_sentence(plan))] if plan.steps else facts
@@ -54,7 +59,3 @@ def _saved(figures: Figures) -> str:
 
 def _place(one: Step | Finding) -> str:
     return " · ".join(filter(None, (one.agent, formatting.provider_name(one.provider), one.environment)))
-
-
-def _told(step: Step) -> str:
-    return f"Saves {'about ' * step.estimated}{dollars(step.saving_usd)} for {_place(step)}. {step.fix}"

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from dashboard.pages.rounding import Rounding
+from dashboard.rounding import Rounding
 from prefixwatch.wording.amounts import dollars
 
 

@@ -15,8 +15,8 @@ from dashboard.filters import PARAMETERS, PERIODS, TIME_PARAMETERS, Selection
 from dashboard.formatting import possible_saving
 from dashboard.pages import verdicts
 from dashboard.pages.frame import Page
-from dashboard.pages.rounding import Rounding
 from dashboard.pages.savings import Savings
+from dashboard.rounding import Rounding
 from ingest.dimensions import DIMENSIONS, FILTERS
 from ingest.queries import ALL_CALLS, Figures, FixRow, Release, latest_calls
 from prefixwatch.times import HOUR_MICROS, to_micros
