@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.traffic import APIS, MARKER, START, Conversation, judge
+from tests.support.traffic import APIS, MARKER, START, SYSTEM, Conversation, judge
 
 HOUR_MARKER = MARKER | {"ttl": "1h"}
 COMPACTION = {"type": "compaction", "content": "The user asked two things, and was answered."}
@@ -191,6 +191,24 @@ def test_a_short_prompt_is_handed_off_if_its_lines_or_a_transfer_show_it(api, be
     chat.step(calls=(tool_name, {}))
     chat.system = after
     assert verdicts(chat.steps(1).exchanges) == ["first", verdict]
+
+
+@pytest.mark.parametrize("preamble", [PARAGRAPH, SYSTEM], ids=["short", "long"])
+@pytest.mark.parametrize(
+    ("lines", "tool_name", "expected"),
+    [
+        (("You sort requests.", "You handle invoices."), "transfer_to_billing", ["handoff", "append"]),
+        (("The user is Ann.", "The user is Bob."), "search", ["break", "break"]),
+        (("This is turn 1.", "This is turn 2."), "transfer_to_billing", ["break", "break"]),
+    ],
+    ids=["a transfer", "a name", "a counter"],
+)
+def test_one_line_after_a_shared_preamble_is_a_handoff_only_after_a_transfer(preamble, lines, tool_name, expected):
+    chat = Conversation()
+    for line in (*lines, lines[0]):
+        chat.system = preamble + line
+        chat.step(calls=(tool_name, {}))
+    assert verdicts(chat.exchanges) == ["first", *expected]
 
 
 def test_a_transfer_excuses_no_later_edit():

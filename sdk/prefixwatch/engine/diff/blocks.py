@@ -50,11 +50,7 @@ def system_changes(instructed: Call, replayed: Call | None, call: Call) -> list[
 
 
 def _first_differing_line(before: Block, after: Block) -> int | None:
-    if not before.lines or not after.lines:
-        return None
-    pairs = zip(before.lines, after.lines, strict=False)
-    length = min(len(before.lines), len(after.lines))
-    return next((at for at, (one, other) in enumerate(pairs) if one != other), length) // SHORT_HASH_SIZE + 1
+    return common_length(before.lines, after.lines, SHORT_HASH_SIZE) + 1 if before.lines and after.lines else None
 
 
 def history_diff(earlier: Call, call: Call, reply_at: int | None) -> HistoryDiff:
@@ -132,9 +128,9 @@ def _carries(before: Sequence[Block], after: Sequence[Block], shared: int) -> bo
 def _summarised(before: Sequence[Block], after: Sequence[Block], shared: int) -> bool:
     """A summary that replaces every turn carries nothing, and only its own words tell it from a new question."""
     return (
-        not any(_speakers(before[:shared]))
+        any(block.kind in SUMMARIES for block in after[shared : shared + 2])
+        and not any(_speakers(before[:shared]))
         and any(_speakers(before))
-        and any(block.kind in SUMMARIES for block in after[shared : shared + 2])
         and len(after) < len(before)
         and size_of(after) < size_of(before)
     )
@@ -147,12 +143,15 @@ def _trimmed(before: Sequence[Block], after: Sequence[Block], shared: int, resum
     dropped = before[shared : len(before) if anchor is None else first_place[after[anchor].exact]]
     inserted = after[shared : resumes if anchor is None else anchor]
     turns_kept = sum(_speakers(before[:shared]))
+    if turns_kept > 1:
+        return False
     oldest = shared == 0 or (not turns_kept and before[shared].role == "model")
-    one_turn = oldest and not inserted and len(_speakers([*dropped[-1:], after[shared]])) == 2
-    whole_turns = len(_speakers(dropped)) > max(1, len(_speakers(inserted)))
+    if oldest and not inserted and len(_speakers([*dropped[-1:], after[shared]])) == 2:  # just one turn
+        return True
+    if len(_speakers(dropped)) > max(1, len(_speakers(inserted))):
+        return True
     # A second summary keeps the first one's acknowledgement, so the turns that went lie beyond it.
-    fewer_turns = len(_speakers(before[shared:])) - len(_speakers(after[shared:resumes])) >= 2
-    return one_turn or ((whole_turns or fewer_turns) and turns_kept <= 1)
+    return len(_speakers(before[shared:])) - len(_speakers(after[shared:resumes])) >= 2
 
 
 def _speakers(blocks: Sequence[Block]) -> list[bool]:

@@ -14,18 +14,21 @@ _TRANSFER = re.compile(r"transfer_?(back_?)?to|hand_?off", re.IGNORECASE)
 
 
 def is_handoff(earlier: Call, call: Call) -> bool:
-    """Whether under a fifth of either system prompt's text is in the other.
+    """Whether the model has just asked for a transfer, or under a fifth of either system prompt's text is in the other.
 
-    Where the prompts are too short for hashes to tell, only a transfer that the model has just asked for does.
+    Prompts that differ only by volatile values are one prompt.
     """
     if earlier.system_chain == call.system_chain:
         return False
     one, other, turn = earlier.fingerprint.system, call.fingerprint.system, call.last_turn
-    asked = bool(turn and any(_TRANSFER.match(block.name) for block in call.fingerprint.history[turn.start : turn.end]))
-    return _is_mostly_new(one, other, asked=asked) and _is_mostly_new(other, one, asked=asked)
+    if {block.masked for block in one} == {block.masked for block in other}:
+        return False
+    if turn and any(_TRANSFER.match(block.name) for block in call.fingerprint.history[turn.start : turn.end]):
+        return True
+    return _is_mostly_new(one, other) and _is_mostly_new(other, one)
 
 
-def _is_mostly_new(blocks: Sequence[Block], others: Sequence[Block], *, asked: bool) -> bool:
+def _is_mostly_new(blocks: Sequence[Block], others: Sequence[Block]) -> bool:
     alike = {block.masked for block in others}
     known = {chunk for block in others for chunk in block.chunk_ids}
     changed = [block for block in blocks if block.masked not in alike]
@@ -36,7 +39,7 @@ def _is_mostly_new(blocks: Sequence[Block], others: Sequence[Block], *, asked: b
         return False
     lines, theirs = _lines(blocks), _lines(others)
     shared = lines.keys() & theirs.keys()
-    if asked or (len(new) >= _FEWEST_PIECES and in_chunks > least):
+    if len(new) >= _FEWEST_PIECES and in_chunks > least:
         # Short lines in another order share no chunk. One shared line is allowed for: the empty one.
         return len(shared) - 1 < _MOST_SHARED * len(lines)
     # Any line may be most of a short prompt. Only one that repeats is taken for an empty line or a rule.
