@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.crowds import classifier_calls, support_chats
-from tests.support.traffic import Conversation, judge
+from tests.support.crowds import classifier_calls, name_the_plan, name_the_user, show_examples, support_chats
+from tests.support.traffic import Conversation, judge, tool
 
 with_and_without_replies = pytest.mark.parametrize("replies", [True, False], ids=["replies", "no replies"])
 
@@ -21,6 +21,29 @@ def test_examples_that_are_answered_as_the_model_answers_raise_no_alarm(shape, r
 @pytest.mark.parametrize("seed", range(3))
 def test_a_crowd_with_stock_phrases_and_unrecorded_calls_raises_no_alarm(seed, replies):
     assert breaks(support_chats(seed), replies) == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("prepare", [name_the_user, name_the_plan, show_examples])
+def test_prompts_or_examples_of_their_own_are_not_taken_for_edits_in_a_crowd(prepare, seed):
+    found = breaks(support_chats(seed, stock=0.95, phrases=3, unrecorded=0.15, prepare=prepare))
+    # Two order numbers with an answer that is heard for the first time cannot be told from a clock.
+    assert [cause for cause, _ in found.values()] in ([], ["history.volatile"])
+
+
+def stamp_the_prompt(chat, step):
+    chat.system = f"{chat.system.partition(' Now:')[0]} Now: {chat.time}"
+
+
+def add_a_tool(chat, step):
+    chat.tools.append(tool(f"tool_{step}"))
+
+
+@pytest.mark.parametrize("disturb", [stamp_the_prompt, add_a_tool])
+def test_a_prefix_that_changes_is_caught_among_users_with_prompts_of_their_own_who_say_only_stock(disturb):
+    exchanges = support_chats(0, stock=1, unrecorded=0, prepare=name_the_user, disturb=disturb)
+    later = [exchange["id"] for exchange in exchanges if not exchange["id"].endswith("-1")]
+    assert list(breaks(exchanges)) == later
 
 
 def stamp_the_opening(chat, step):

@@ -26,13 +26,13 @@ def classifier_calls(seed, *, shots=(3,), labels=4, pool=12, calls=60):
     return exchanges
 
 
-def support_chats(seed, *, stock=0.8, phrases=6, unrecorded=0.1, chats=40, disturb=None):
+def support_chats(seed, *, stock=0.8, phrases=6, unrecorded=0.1, chats=40, prepare=None, disturb=None):
     """Overlapping chats in which `stock` of all that is said comes from short lists.
 
-    `disturb` is given each chat and the number of its next step.
+    `prepare` is given each new chat and the source of chance, and `disturb` each chat and the number of its next step.
     """
     chance, exchanges = random.Random(seed), []
-    answers = [f"Let me look into the {topic} side of that for you." for topic in TOPICS[:phrases]]
+    answers = [_stock_answer(topic) for topic in TOPICS[:phrases]]
 
     def pick(usual, own):
         return chance.choice(usual) if chance.random() < stock else f"{own} {_word(chance)}."
@@ -41,6 +41,8 @@ def support_chats(seed, *, stock=0.8, phrases=6, unrecorded=0.1, chats=40, distu
         chat = _chat(number)
         openings = ("Hi", f"Where is my order {chance.randrange(10**6)}?", "I need help with my account.")
         chat.history = [("user", pick(openings, "I have a question about"))]
+        if prepare:
+            prepare(chat, chance)
         for step in range(chance.randint(3, 7)):
             if disturb:
                 disturb(chat, step)
@@ -48,6 +50,24 @@ def support_chats(seed, *, stock=0.8, phrases=6, unrecorded=0.1, chats=40, distu
             chat.history[-1] = ("user", pick(REMARKS, "And what about"))
         exchanges += chat.exchanges
     return [exchange for exchange in exchanges if chance.random() >= unrecorded]
+
+
+def name_the_user(chat, chance):
+    chat.system += f" This one is {_word(chance)}."
+
+
+def name_the_plan(chat, chance):
+    chat.system += f" This one pays for {chance.choice(TOPICS[:3])}."
+
+
+def show_examples(chat, chance):
+    """Two of four, which are answered with the stock answers."""
+    for topic in chance.sample(TOPICS[:4], 2):
+        chat.history[:0] = [("user", f"An example about {topic}."), ("assistant", _stock_answer(topic))]
+
+
+def _stock_answer(topic):
+    return f"Let me look into the {topic} side of that for you."
 
 
 def _chat(number):

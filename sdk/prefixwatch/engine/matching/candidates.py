@@ -7,6 +7,7 @@ from prefixwatch.engine import keys
 from prefixwatch.engine.call import Call, Turn
 from prefixwatch.engine.index import CALLS_PER_KEY, Index, Judged
 from prefixwatch.engine.matching.evidence import Evidence, Weigher
+from prefixwatch.schema.result import Link
 
 _TURNS_SEARCHED = 50
 """A parent is missed if more of the model's turns than this went unrecorded in between."""
@@ -16,12 +17,13 @@ class Candidates:
     def __init__(self, call: Call, index: Index) -> None:
         self.call = call
         self.index = index
-        self.weigher = Weigher(call)
+        self._weigher = Weigher(call)
         self.ranked: list[Evidence] = []
         """The strongest first."""
         self.repeated: Evidence | None = None
         """Of the latest call that sent the very same request."""
-        self.ruled_out: set[tuple[str, str]] = set()
+        self.settled: dict[tuple[str, Link, bool], bool] = {}
+        """Whether evidence proved to be no stranger's. Each widening of the search would ask again."""
         self._seen: set[str] = set()
 
     def latest(self, key: int) -> Judged | None:
@@ -69,16 +71,18 @@ class Candidates:
     def _add(self, lookup_keys: Sequence[int]) -> bool:
         """True if some key had more calls than the index gives."""
         found = self.index.latest(lookup_keys, self.call.position)
+        if not any(found):
+            return False
         fresh = {position.id for positions in found for position in positions} - self._seen
         self._seen |= fresh
         for other in self.index.get_all(fresh):
-            for evidence in self.weigher.weigh(other) if self._may_link(other.call) else ():
+            for evidence in self._weigher.weigh(other) if self._may_link(other.call) else ():
                 if evidence.link != "retry":
                     self.ranked.append(evidence)
                 elif not self.repeated or other.call.position > self.repeated.call.position:
                     self.repeated = evidence
         self.ranked.sort(key=Evidence.strength, reverse=True)
-        return any(len(positions) == CALLS_PER_KEY for positions in found)
+        return CALLS_PER_KEY in map(len, found)
 
     def _may_link(self, earlier: Call) -> bool:
         one, other = earlier.fingerprint.conversation, self.call.fingerprint.conversation

@@ -89,15 +89,16 @@ class Weigher:
     def _reply_elsewhere(self, earlier: Call, shared: int) -> Turn | None:
         """A model may say the same thing twice, so the turn that follows the same question comes first."""
         call, theirs = self.call, earlier.fingerprint.history
-        if not (found := self.turn_by_hash.keys() & earlier.reply_hashes):
-            return None
-        if theirs and theirs[-1].exact in self.place_by_hash:
+        replied = set(earlier.reply_hashes)
+        if replied and theirs and theirs[-1].exact in call.chain:
             for turn in takewhile(lambda turn: turn.start > shared, call.turns_backwards()):
                 asked = call.fingerprint.history[turn.start - 1].exact == theirs[-1].exact
-                if asked and not found.isdisjoint(call.hashes_in(turn)):
+                if asked and not replied.isdisjoint(call.hashes_in(turn)):
                     return turn
+        if not (replied and (found := replied & self._turn_by_hash.keys())):
+            return None
         found -= {value for block in theirs for value in block.evidence}  # said before, so it proves nothing
-        return max((turn for turn in map(self.turn_by_hash.__getitem__, found) if turn.end > shared), default=None)
+        return max((turn for turn in map(self._turn_by_hash.__getitem__, found) if turn.end > shared), default=None)
 
     def _reach_past_change(self, earlier: Call, shared: int) -> int:
         """How far its history reaches into this one after an edit or a trim, or 0.
@@ -106,7 +107,7 @@ class Weigher:
         must hold the other's last block too, and either go on from there, or be a second try at it.
         """
         history, theirs, last = self.call.fingerprint.history, earlier.fingerprint.history, self.call.last_turn
-        places = self.place_by_hash
+        places = self._place_by_hash
         if last is None or not theirs or theirs[-1].exact not in places:
             return 0
         turns = [block for block in theirs[shared:] if block.role == "model" and places.get(block.exact, -1) >= shared]
@@ -120,10 +121,10 @@ class Weigher:
         return max((end for end in ends if end < last.end or has_call_id or retried), default=0)
 
     @cached_property
-    def turn_by_hash(self) -> dict[bytes, Turn]:
+    def _turn_by_hash(self) -> dict[bytes, Turn]:
         turns = reversed(list(self.call.turns_backwards()))
         return {value: turn for turn in turns for value in self.call.hashes_in(turn)}
 
     @cached_property
-    def place_by_hash(self) -> dict[bytes, int]:
+    def _place_by_hash(self) -> dict[bytes, int]:
         return {block.exact: place for place, block in enumerate(self.call.fingerprint.history)}

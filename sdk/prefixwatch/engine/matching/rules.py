@@ -24,9 +24,9 @@ def rerun(candidates: Candidates) -> Evidence | None:
         return None
     since = repeated.call.position
     old = next((one.call for one in candidates.ranked if one.call.position < since and one.root == repeated.root), None)
-    new_run = (one for one in candidates.ranked if one.call.position > since)
     if old is None:
         return None
+    new_run = (one for one in candidates.ranked if one.call.position > since)
     return next((one for one in new_run if (one.call.head, one.call.chain) == (old.head, old.chain)), None)
 
 
@@ -44,7 +44,10 @@ def retry(candidates: Candidates) -> Evidence | None:
 
 def reply_or_history(candidates: Candidates) -> Evidence | None:
     """The call carries another's reply or history: the strongest evidence that is no stranger's likeness."""
-    return next((one for one in candidates.ranked if is_own_conversation(one, candidates)), None)
+    for evidence in candidates.ranked:
+        if is_own_conversation(evidence, candidates):
+            return evidence
+    return None
 
 
 def own_prompt(candidates: Candidates, found: Evidence) -> Evidence:
@@ -63,11 +66,8 @@ def same_label(candidates: Candidates) -> Parent | None:
     return Parent(labelled, "label") if labelled and not _stands_alone(call, labelled.call) else None
 
 
-CONTENT_RULES = (rerun, retry, reply_or_history)
-
-
 def find_parent(call: Call, index: Index) -> Parent | None:
-    """Server-held state decides if there is any, then the first of CONTENT_RULES that applies, and the label last."""
+    """Server-held state decides if there is any, then what the call contains, and the label last."""
     candidates = Candidates(call, index)
     if (state := call.fingerprint.state) and state.name:
         return named_state(candidates, state.name)
@@ -78,10 +78,7 @@ def find_parent(call: Call, index: Index) -> Parent | None:
 
 
 def _by_content(candidates: Candidates) -> Evidence | None:
-    for rule in CONTENT_RULES:
-        if found := rule(candidates):
-            return found
-    return None
+    return rerun(candidates) or retry(candidates) or reply_or_history(candidates)
 
 
 def _stands_alone(call: Call, labelled: Call) -> bool:

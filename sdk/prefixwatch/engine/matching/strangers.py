@@ -1,15 +1,16 @@
-"""Tells a conversation whose history was changed from a stranger that looks like it.
+"""Tells a conversation that was changed from a stranger that looks like it.
 
 Templates, worked examples and stock phrases give strangers the same turns, and a false alarm costs more trust than a
-missed link. So evidence that would make a break of the history must pass one of PROOFS.
+missed link. So a link that would make a break needs more signs for it than there are doubts against it.
+docs/architecture.md lists both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 
 from prefixwatch.engine import keys
-from prefixwatch.engine.call import Call
+from prefixwatch.engine.call import Call, Turn
 from prefixwatch.engine.chains import chain_of, size_of
 from prefixwatch.engine.diff import DISTINCTIVE_SIZE, SUMMARIES, history_diff
 from prefixwatch.engine.index import CALLS_PER_KEY, Judged
@@ -21,142 +22,142 @@ _LONGEST_STOCK = 200
 """Bytes. A longer answer is seldom given twice."""
 
 
-class _Claim:
-    """The claim that a call continues an earlier one whose history it changed."""
-
-    def __init__(self, evidence: Evidence, candidates: Candidates, *, contested: bool) -> None:
-        """`contested`: some other call explains this one with no break, so stock turns alone will not do."""
-        self.evidence, self.earlier, self.call, self._candidates = evidence, evidence.call, candidates.call, candidates
-        self.contested = contested
-
-    @cached_property
-    def keeps_id(self) -> bool:
-        """The call keeps an id that was generated for the earlier one's reply or last turn."""
-        ids, history = {*self.earlier.reply_hashes, *self.earlier.last_turn_hashes}, self.call.fingerprint.history
-        return any(block.kind != "text" and not ids.isdisjoint(block.evidence) for block in history)
-
-    @cached_property
-    def keeps_end(self) -> bool:
-        """The call keeps the earlier one's last question, or such an id."""
-        places = self._candidates.weigher.place_by_hash
-        return all(block.exact in places for block in self.earlier.question) or self.keeps_id
-
-    @cached_property
-    def is_coincidence(self) -> bool:
-        """The two open differently and have one text in common, and something else speaks against a rewrite."""
-        evidence, earlier, history = self.evidence, self.earlier, self.call.fingerprint.history
-        before = history[: evidence.answered_at]
-        if evidence.shared or self.keeps_id or any(block.kind in SUMMARIES for block in before):
-            return False
-        theirs = {block.masked for block in earlier.fingerprint.history}
-        answers = [block.masked in theirs for block in before if block.role == "model"]
-        if sum(answers) + bool(evidence.reply) > 1:
-            return False
-        short = not evidence.reply or size_of(history[evidence.reply.start : evidence.reply.end]) < _LONGEST_STOCK
-        if short and self._has_stock_answers:
-            return True
-        if self.keeps_end:  # a conversation does not gain answers in its past
-            return not all(answers)
-        others = (other.call for found in self.holders for other in found)
-        return any(len(one.chain) > len(earlier.chain) and one.chain.startswith(earlier.chain) for one in others)
-
-    @property
-    def _has_stock_answers(self) -> bool:
-        """Some answer in either conversation has been seen in a third."""
-        call, index = self.call, self._candidates.index
-        answers = [*call.reply_hashes, *_latest_answers(call), *_latest_answers(self.earlier)]
-        found = index.latest([keys.reply(call, value) for value in answers], call.position)
-        others = index.get_all({one.id for positions in found for one in positions})
-        return any(other.state.root != self.evidence.root for other in others)
-
-    @cached_property
-    def answer_counts(self) -> bool:
-        """An edit or a trim mostly keeps the last question. Without it, an answer may only echo a worked example."""
-        evidence, earlier = self.evidence, self.earlier
-        before = self.call.fingerprint.history[evidence.shared : evidence.answered_at] if evidence.reply else ()
-        if self.keeps_end or any(block.kind in SUMMARIES for block in before):
-            return True
-        theirs = {block.masked for block in earlier.fingerprint.history}
-        if any(block.role == "model" and block.kind == "text" and block.masked not in theirs for block in before):
-            return False  # a conversation does not gain answers in its past
-        if evidence.root != earlier.fingerprint.id or not earlier.last_turn or earlier.last_turn.end <= evidence.shared:
-            return True
-        # It opened with answers in place, which may be examples. Only a trim down to its reply is told from a new set.
-        return list(self.call.turns_backwards()) == [evidence.reply] and evidence.answered_at < earlier.last_turn.start
-
-    @cached_property
-    def has_nothing_new(self) -> bool:
-        """So far, the history is the earlier one but for volatile values or its oldest turns."""
-        ours, shared = self.call.fingerprint.history[: self.evidence.answered_at], self.evidence.shared
-        if len(ours) == len(self.earlier.roles):
-            return not self.contested and _masked(ours) == _masked(self.earlier.fingerprint.history)
-        return not self.contested and len(ours) > shared and self.earlier.chain.endswith(chain_of(ours[shared:]))
-
-    @cached_property
-    def holders(self) -> list[list[Judged]]:
-        """For each of the earlier call's answers that this one keeps, the latest calls that gave it or hold it last."""
-        earlier, call, index = self.earlier, self.call, self._candidates.index
-        answers = list(earlier.reply_hashes)
-        if self.keeps_end or not self.evidence.reply:
-            answers += _latest_answers(earlier)
-        kept = [keys.reply(call, value) for value in answers if value in self._candidates.weigher.turn_by_hash]
-        return [index.get_all([one.id for one in positions]) for positions in index.latest(kept, call.position)]
-
-
-def only_forks(claim: _Claim) -> bool:
-    """A branch raises no alarm, so it needs no proof."""
-    return not claim.evidence.reply and not history_diff(claim.earlier, claim.call, None).change
-
-
-def keeps_a_unique_answer(claim: _Claim) -> bool:
-    """No other conversation is seen to have it."""
-    own = {claim.evidence.root}
-    is_unique = claim.answer_counts and any({other.state.root for other in found} == own for found in claim.holders)
-    return is_unique and not claim.is_coincidence
-
-
-def keeps_a_rare_question(claim: _Claim) -> bool:
-    """Where the answers are stock, the last question may not be. It must stand where it was answered."""
-    evidence, question = claim.evidence, claim.earlier.question
-    answered = chain_of(claim.call.fingerprint.history[evidence.shared : evidence.answered_at])
-    if not (claim.answer_counts or claim.has_nothing_new) or not answered.endswith(chain_of(question)):
-        return False
-    strangers = [other.call for found in claim.holders for other in found if other.state.root != evidence.root]
-    heard = {block.exact for stranger in strangers for block in stranger.fingerprint.history}
-    return any(block.size >= DISTINCTIVE_SIZE and block.exact not in heard for block in question)
-
-
-def keeps_all_but_volatile_or_old_turns(claim: _Claim) -> bool:
-    """Unless that call or its like was continued as it stood, which shows that the client does not rewrite it."""
-    if not claim.has_nothing_new:
-        return False
-    earlier, likeness = claim.earlier, _masked(claim.earlier.fingerprint.history)
-    others: list[Call] = [other.call for found in claim.holders for other in found]
-    alike = {one.chain for one in others if _masked(one.fingerprint.history) == likeness}
-    longer = (one.chain[: len(earlier.chain)] for one in others if len(one.roles) > len(likeness))
-    return {earlier.chain, *alike}.isdisjoint(longer)
-
-
-PROOFS = (only_forks, keeps_a_unique_answer, keeps_a_rare_question, keeps_all_but_volatile_or_old_turns)
-
-
 def is_own_conversation(evidence: Evidence, candidates: Candidates) -> bool:
-    earlier = evidence.call.fingerprint
-    if evidence.intact or (earlier.conversation and candidates.call.fingerprint.conversation):
+    earlier, call = evidence.call, candidates.call
+    if evidence.intact and earlier.head == call.head:
+        return True
+    if earlier.fingerprint.conversation and call.fingerprint.conversation:
         return True
     # Where one conversation's call is all in place, another conversation that differs by then is not this one.
-    intact = next((one for one in candidates.ranked if one.intact), None)
-    displaced = intact and evidence.shared < intact.reach and evidence.root != intact.root
-    if displaced or (earlier.id, evidence.link) in candidates.ruled_out:
+    intact = None if evidence.intact else next((one for one in candidates.ranked if one.intact), None)
+    if intact and evidence.shared < intact.reach and evidence.root != intact.root:
         return False
-    claim = _Claim(evidence, candidates, contested=intact is not None)
-    if not (is_proven := any(proof(claim) for proof in PROOFS)):
-        candidates.ruled_out.add((earlier.id, evidence.link))
-    return is_proven
+    name = earlier.fingerprint.id, evidence.link, intact is not None
+    if name not in candidates.settled:
+        candidates.settled[name] = _Claim(evidence, candidates, contested=intact is not None).holds()
+    return candidates.settled[name]
+
+
+class _Claim:
+    """The claim that a call continues an earlier one, though it changed what that one sent."""
+
+    def __init__(self, evidence: Evidence, candidates: Candidates, *, contested: bool) -> None:
+        """`contested`: some other call explains this one's history with no break."""
+        self.evidence, self.earlier, self.call, self.contested = evidence, evidence.call, candidates.call, contested
+        self._index = candidates.index
+        self.past = self.call.fingerprint.history[: evidence.answered_at]
+        """What stands where the earlier call's history did."""
+
+    def holds(self) -> bool:
+        evidence = self.evidence
+        if not (evidence.intact or evidence.reply or history_diff(self.earlier, self.call, None).change):
+            return True  # a branch raises no alarm
+        doubts = 0 if evidence.intact else sum(self._doubts())
+        return any(signs > doubts for signs in accumulate(self._signs())) or self._keeps_id()
+
+    def _signs(self) -> Iterator[int]:
+        """The cheapest first, since the first is mostly enough."""
+        history = self.call.fingerprint.history
+        for turn in self._own_answers():
+            yield 2 if size_of(history[turn.start : turn.end]) >= _LONGEST_STOCK else 1
+        yield self._has_nothing_new and not self.contested and not self._others_keep_what_changed()
+        kept = [*self.past[: self.evidence.shared], *(self.earlier.question if self._keeps_question else ())]
+        asked = {block.exact for block in kept if block.role != "model" and block.size >= DISTINCTIVE_SIZE}
+        yield len(asked - {block.exact for stranger in self._strangers for block in stranger.fingerprint.history})
+
+    def _doubts(self) -> Iterator[bool]:
+        evidence, earlier, turn = self.evidence, self.earlier, self.call.last_turn
+        yield turn is not None and turn.start > evidence.answered_at  # calls in between would have gone unrecorded
+        holders = (other.call for other in self._holders(earlier.reply_hashes))
+        yield any(len(one.chain) > len(earlier.chain) and one.chain.startswith(earlier.chain) for one in holders)
+        if self._has_nothing_new or any(block.kind in SUMMARIES for block in self.past):
+            return
+        if len(self.past) >= len(earlier.roles):  # a conversation does not gain answers in its past
+            theirs = set(_masked(earlier.fingerprint.history))
+            yield any(one.role == "model" and one.kind == "text" and one.masked not in theirs for one in self.past)
+        if not self._keeps_question:
+            yield bool(self._strangers)
+            # It opened with answers in place, so the reply may stand here as one of another set of worked examples.
+            last = self._opening(evidence.judged).last_turn
+            yield last is not None and evidence.shared < last.end and len(self.past) >= last.start
+
+    def _own_answers(self) -> Iterator[Turn]:
+        """The latest turns that the call keeps, and that the earlier conversation alone was given."""
+        call, evidence = self.call, self.evidence
+        seen: set[bytes] = set()
+        kept = (turn for turn in call.turns_backwards() if turn.end <= evidence.reach)
+        for turn in islice(kept, CALLS_PER_KEY):
+            values = call.hashes_in(turn) if turn == evidence.reply else call.last_hashes_of(turn)
+            if any(value not in seen and self._is_own(value) for value in reversed(values)):
+                seen.update(values)
+                yield turn
+
+    def _is_own(self, answer: bytes) -> bool:
+        """What a conversation opened with is not its own, since it may be a worked example."""
+        root, holders = self.evidence.root, self._holders([answer])
+        opened = any(other.fingerprint.id == root and answer not in other.reply_hashes for other, _ in holders)
+        return not opened and {state.root for _, state in holders} == {root}
+
+    def _keeps_id(self) -> bool:
+        """The call keeps an id that was generated for the earlier one's reply or last turn, and for no stranger."""
+        ids = {*self.earlier.reply_hashes, *self.earlier.last_turn_hashes}
+        blocks = (block for block in self.call.fingerprint.history if block.kind != "text")
+        kept = ids.intersection(value for block in blocks for value in block.evidence)
+        return any({state.root for _, state in self._holders([value])} == {self.evidence.root} for value in kept)
+
+    @property
+    def _keeps_question(self) -> bool:
+        """The earlier call's last question stands where it was answered."""
+        return chain_of(self.past).endswith(chain_of(self.earlier.question))
+
+    @cached_property
+    def _has_nothing_new(self) -> bool:
+        """So far, the history is the earlier one but for volatile values or its oldest turns."""
+        if self.evidence.intact:
+            return True
+        if len(self.past) == len(self.earlier.roles):
+            return _masked(self.past) == _masked(self.earlier.fingerprint.history)
+        rest = self.past[self.evidence.shared :]
+        return bool(rest) and self.earlier.chain.endswith(chain_of(rest))
+
+    def _others_keep_what_changed(self) -> bool:
+        """Like conversations go on as they opened: under prompts of their own, or past the length that this one had."""
+        length = len(self.earlier.roles)
+        for lookalike in self._lookalikes:
+            first, other = self._opening(lookalike), lookalike.call
+            if first.head == other.head and first.chain != other.chain and other.chain.startswith(first.chain):
+                has_own_prompt = len(first.roles) <= length and _differ_alike(self.earlier, self.call, first)
+                if has_own_prompt or (not self.evidence.intact and len(other.roles) > length):
+                    return True
+        return False
+
+    def _opening(self, judged: Judged) -> Call:
+        return (self._index.get(judged.state.root) or judged).call
+
+    @cached_property
+    def _lookalikes(self) -> list[Judged]:
+        """The calls that have one of the latest answers of these two."""
+        return self._holders({*_latest_answers(self.earlier), *_latest_answers(self.call)})
+
+    @property
+    def _strangers(self) -> list[Call]:
+        return [other for other, state in self._lookalikes if state.root != self.evidence.root]
+
+    def _holders(self, answers: Iterable[bytes]) -> list[Judged]:
+        """The latest calls that gave one of these answers, or hold it last."""
+        found = self._index.latest([keys.reply(self.call, value) for value in answers], self.call.position)
+        return self._index.get_all(dict.fromkeys(one.id for positions in found for one in positions))
+
+
+def _differ_alike(earlier: Call, call: Call, other: Call) -> bool:
+    """`call` has another model, tool list or system prompt than `earlier`, and `other` has too in each such case."""
+    parts = zip(*((one.model, one.toolset.digest, one.system_chain) for one in (earlier, call, other)), strict=True)
+    return earlier.head != call.head and all(before == now or before != theirs for before, now, theirs in parts)
 
 
 def _latest_answers(call: Call) -> list[bytes]:
-    return [value for turn in islice(call.turns_backwards(), CALLS_PER_KEY) for value in call.last_hashes_of(turn)]
+    turns = islice(call.turns_backwards(), CALLS_PER_KEY)
+    return call.reply_hashes + [value for turn in turns for value in call.last_hashes_of(turn)]
 
 
 def _masked(blocks: Sequence[Block]) -> list[bytes]:
