@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -41,15 +40,11 @@ class Skeleton(Struct, array_like=True):
     call: Fingerprint
     tools: int
     system: int
-    stretches: list[int]
+    stretches: tuple[int, ...]
 
     @property
     def digests(self) -> list[int]:
         return [self.tools, self.system, *self.stretches]
-
-    def join(self, tools: Callable[[int], tuple[Tool, ...]], blocks: Callable[[int], tuple[Block, ...]]) -> Fingerprint:
-        history = (*chain.from_iterable(map(blocks, self.stretches)), *self.call.history)
-        return replace(self.call, tools=tools(self.tools), system=blocks(self.system), history=history)
 
 
 def unpacker(kind: type[_T]) -> Callable[[Blob], _T]:
@@ -63,7 +58,8 @@ unpack_tools = unpacker(tuple[Tool, ...])
 unpack_blocks = unpacker(tuple[Block, ...])
 unpack_fault = unpacker(Fault)
 unpack_ledgers = unpacker(list[Ledger])
-_unpack_by_position = unpacker(_ResultByPosition)
+view_result: Callable[[Blob], Result] = unpacker(_ResultByPosition)
+"""As `unpack_named_result` in half the time, but only for reading its fields: it equals no Result."""
 
 
 def digest_of(*values: object) -> int:
@@ -85,7 +81,7 @@ def unpack_result(blob: Blob) -> Result:
 
 def unpack_named_result(blob: Blob) -> Result:
     """With the names under which calls are stored, in place of their ids."""
-    return Result(**asdict(_unpack_by_position(blob)))
+    return Result(**asdict(view_result(blob)))
 
 
 def pack_state(state: InheritedState) -> bytes:
@@ -118,7 +114,7 @@ class Packer:
             replace(call, id=id_of(call.id), tools=(), system=(), history=call.history[whole:]),
             self._add("tools", call.tools),
             self._add("system", call.system),
-            [self._add("history", call.history[start : start + _STRETCH]) for start in range(0, whole, _STRETCH)],
+            tuple([self._add("history", call.history[at : at + _STRETCH]) for at in range(0, whole, _STRETCH)]),
         )
         levels = [self.parts[digest].text_level for digest in skeleton.digests]
         return Packed(max(section_level("history", skeleton.call.history), *levels), _seal(_encode(skeleton)))
@@ -139,10 +135,11 @@ def _seal(data: bytes) -> bytes:
 
 
 def _open(blob: Blob) -> Blob:
-    layout, data = blob[:1], blob[1:]
-    if layout not in (_PLAIN, _DEFLATED):
-        raise ValueError("this data was stored by a later release of Prefixwatch")
-    return zlib_ng.decompress(data) if layout == _DEFLATED else data
+    if (layout := blob[:1]) == _PLAIN:
+        return blob[1:]
+    if layout == _DEFLATED:
+        return zlib_ng.decompress(blob[1:])
+    raise ValueError("this data was stored by a later release of Prefixwatch")
 
 
 def pack_names(names: Sequence[str]) -> str:

@@ -1,8 +1,11 @@
 """The engine's view of a project's stored calls."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
+
+from msgspec.structs import replace
 
 from ingest.models import Part, StaleCall, packing
 from ingest.models.packing import Blob, Packed, unpack_blocks, unpack_skeleton, unpack_state, unpack_tools
@@ -11,7 +14,6 @@ from ingest.storage.index import StoredIndex
 from ingest.storage.lookups import Lookups
 from prefixwatch.engine import InheritedState, Lookup, Position
 from prefixwatch.schema.fingerprint import Fingerprint
-from prefixwatch.schema.identity import renamed
 
 
 class StoredCalls:
@@ -28,7 +30,8 @@ class StoredCalls:
         self._parts: dict[int, Blob] = {}
         parts = self._parts  # each is decoded once, and shared by all the calls that hold it
         self._tools = cache(lambda digest: unpack_tools(parts[digest]))
-        self._blocks = cache(lambda digest: unpack_blocks(parts[digest]))
+        self._blocks = blocks = cache(lambda digest: unpack_blocks(parts[digest]))
+        self._stretches = cache(lambda digests: tuple(chain.from_iterable(map(blocks, digests))))
         self._given: set[Position] = set()
         self._most_calls = most_calls
         self._blocks_left = most_blocks
@@ -41,18 +44,29 @@ class StoredCalls:
         return [position.id for position in found[:room]]
 
     def load(self, ids: Collection[str]) -> Mapping[str, tuple[Fingerprint, InheritedState]]:
-        """Safe without the project's lock: a call that retention takes away meanwhile is left out."""
         rows = self.select("name, packed_fingerprint, packed_state", ids)
-        skeletons = {name: unpack_skeleton(blob) for name, blob, _ in rows}
-        parts = self._parts
-        needed = {digest for one in skeletons.values() for digest in one.digests}
-        parts.update(
-            self._among("ingest_part", "digest, data", "digest", [digest for digest in needed if digest not in parts])
-        )
-        whole = {name: one for name, one in skeletons.items() if all(map(parts.__contains__, one.digests))}
-        calls = {name: one.join(self._tools, self._blocks) for name, one in whole.items()}
+        calls = self.fingerprints([(name, packed) for name, packed, _ in rows])
         self._blocks_left -= sum(len(call.history) for call in calls.values())
-        return {name: (renamed(calls[name], name), unpack_state(state)) for name, _, state in rows if name in calls}
+        return {name: (calls[name], unpack_state(state)) for name, _, state in rows if name in calls}
+
+    def fingerprints(self, packed: Iterable[tuple[str, Blob]]) -> dict[str, Fingerprint]:
+        """By name. Safe without the project's lock: a call that retention takes away meanwhile is left out."""
+        skeletons = {name: unpack_skeleton(blob) for name, blob in packed}
+        needed = set(chain.from_iterable([one.digests for one in skeletons.values()]))
+        needed = {digest for digest in needed if digest not in self._parts}
+        self._parts.update(self._among("ingest_part", "digest, data", "digest", needed))
+        gone = {digest for digest in needed if digest not in self._parts}
+        return {
+            name: replace(
+                one.call,
+                id=name,
+                tools=self._tools(one.tools),
+                system=self._blocks(one.system),
+                history=self._stretches(one.stretches) + one.call.history,
+            )
+            for name, one in skeletons.items()
+            if not gone or gone.isdisjoint(one.digests)
+        }
 
     def known(self, ids: Collection[str]) -> set[str]:
         return {name for (name,) in self.select("name", ids)}

@@ -1,15 +1,17 @@
 """Stored calls as the replay takes them: in the order in which they are charted, a stretch at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from itertools import starmap
+from operator import attrgetter
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Collate
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ingest.dimensions import SERIES_LABELS
 from ingest.models import Call, Series
-from ingest.models.packing import unpack_named_result
+from ingest.models.packing import unpack_state, view_result
 from ingest.storage import sql
 from ingest.storage.archive import StoredCalls
 from prefixwatch.engine import CallMaker, Judged, in_stretches
@@ -17,9 +19,11 @@ from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.result import Result
 
 _PAGE = 4100
+_BLOBS = "SELECT name, packed_fingerprint, packed_state, packed_result FROM ingest_call WHERE id"
+_labels_of = attrgetter(*SERIES_LABELS)
 
 
-class Place(NamedTuple):
+class Place(Struct, array_like=True, gc=False):
     """The first three are a call's place in the order."""
 
     charted_micros: int
@@ -37,18 +41,19 @@ def stretches_of(calls: QuerySet[Call], start: Place | None = None) -> Iterator[
 
 def load(project_id: int, catalog: Catalog, stretch: Sequence[Place]) -> list[tuple[Judged, Result]]:
     """With their labels capped as in the rollups. A call whose own time is of no use has none."""
-    archive, maker, names = StoredCalls(project_id, 0), CallMaker(catalog), [place.name for place in stretch]
-    results, stored = dict(archive.select("name, packed_result", names)), archive.load(names)
-    series = Series.objects.filter(pk__in={place.series_id for place in stretch}).values("pk", *SERIES_LABELS)
-    labels = {row.pop("pk"): row for row in series}
-    calls = []
+    rows = sql.select_among(_BLOBS, [place.id for place in stretch])
+    fingerprints = StoredCalls(project_id, 0).fingerprints([row[:2] for row in rows])
+    series = Series.objects.filter(pk__in={place.series_id for place in stretch}).values_list("pk", *SERIES_LABELS)
+    blobs, labels = {row[0]: row for row in rows}, {row[0]: row[1:] for row in series}
+    maker, calls = CallMaker(catalog), []
     for place in stretch:
-        if place.name in stored:
-            call, state = stored[place.name]
-            result = replace(unpack_named_result(results[place.name]), **labels[place.series_id])
+        if call := fingerprints.get(place.name):
+            _, _, state, packed_result = blobs[place.name]
+            if _labels_of(result := view_result(packed_result)) != labels[place.series_id]:
+                result = replace(result, **dict(zip(SERIES_LABELS, labels[place.series_id], strict=True)))
             if place.micros != place.charted_micros:
                 call, result = replace(call, micros=place.charted_micros, timed=False), replace(result, time=None)
-            calls.append((Judged(maker.make(call), state), result))
+            calls.append((Judged(maker.make(call), unpack_state(state)), result))
     return calls
 
 
@@ -56,9 +61,8 @@ def _places(calls: QuerySet[Call], start: Place | None) -> Iterator[Place]:
     calls = calls.alias(bytewise=Collate("rank", "C" if sql.on_postgresql() else "BINARY"))
     while True:
         rest = calls.filter(_from(start)) if start else calls
-        page = [
-            *map(Place._make, rest.order_by("charted_micros", "micros", "bytewise").values_list(*Place._fields)[:_PAGE])
-        ]
+        rows = rest.order_by("charted_micros", "micros", "bytewise").values_list(*Place.__struct_fields__)
+        page = [*starmap(Place, rows[:_PAGE])]
         if len(page) < _PAGE:
             yield from page
             return

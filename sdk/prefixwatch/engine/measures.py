@@ -77,10 +77,15 @@ def measure_loads(result: Result) -> LoadMeasures:
     return LoadMeasures(len(result.loaded), (result.lost_usd or 0) * bool(result.loaded and result.tools))
 
 
+def counted_tokens(result: Result) -> tuple[int, int, int] | None:
+    """Input, read and written, of a call that reports them."""
+    if (tokens := result.tokens) is None or tokens.input is None or tokens.read is None:
+        return None
+    return tokens.input, min(tokens.read, tokens.input), tokens.written or 0
+
+
 def _usage(result: Result) -> UsageMeasures:
-    tokens, counts, cost = result.tokens, None, result.cost_usd
-    if tokens and tokens.input is not None and tokens.read is not None:
-        counts = tokens.input, min(tokens.read, tokens.input), tokens.written or 0
+    counts, cost = counted_tokens(result), result.cost_usd
     lacks_price = not result.priced or result.lost_usd is None or (counts is not None and cost is None)
     has_output = result.output_tokens is not None and not result.failed
     return UsageMeasures(

@@ -31,7 +31,7 @@ def reprice(judged: Judged, result: Result) -> Result | None:
 
 def _needs_parent(usage: CacheUsage, result: Result) -> bool:
     sent, lost = usage.call.fingerprint, result.lost_tokens
-    listed = usage.call.target._replace(stated=None).rates(sent, usage.total)
+    listed = usage.call.target.unstated().rates(sent, usage.total)
     has_cache_only_if_stated = listed and listed.read is None
     may_inherit_rules = result.parent and not sent.reply.model and (sent.reply.usage or lost)
     # A result says neither why its loss is an estimate, nor how much of it is new turns after a trim.

@@ -51,7 +51,7 @@ def _under_rules_of_last_answer(call: Call, parent: Judged, index: Index) -> Cal
     answered = (index.get(parent.state.baseline) or parent).call
     if answered.model != call.model or answered.rules == call.rules:
         return call
-    setup = Setup(call.fingerprint, call.target._replace(rules=answered.rules), call.toolset)
+    setup = Setup(call.fingerprint, call.target.under(answered.rules), call.toolset)
     return Call(call.fingerprint, setup, outline_of(call.fingerprint.history))
 
 

@@ -68,8 +68,9 @@ class CacheModel:
         return any(self.is_within_lookback(entry, at) for at, _ in self.entries if at >= entry)
 
     def is_within_lookback(self, entry: Point, breakpoint_at: Point) -> bool:
-        start, stop = (at.length if at.rank == self.end.rank else 0 for at in (entry, breakpoint_at))
-        lookback = self.rules.lookback
+        lookback, history = self.rules.lookback, self.end.rank
+        start = entry.length if entry.rank == history else 0
+        stop = breakpoint_at.length if breakpoint_at.rank == history else 0
         return not lookback or stop - start < lookback or self._positions(start, stop) < lookback
 
     def whole_steps(self, tokens: int, minimum: int) -> int:

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from prefixwatch.engine.providers.cache_rules import CacheRules, is_fallback, rules_for
 from prefixwatch.engine.providers.price_list import (
@@ -21,7 +22,7 @@ _STANDARD = ("", "auto", "default", "standard", "standard_only", "on_demand", "u
 _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True, gc=False):
     """US dollars per token."""
 
     input: float
@@ -36,6 +37,10 @@ class Rates(NamedTuple):
     extras: Extras
 
 
+_Tiers = list[tuple[int, Rates | None]]
+"""Each for prompts of more than so many tokens, the highest first."""
+
+
 class Target(NamedTuple):
     provider: str
     model: str
@@ -44,27 +49,39 @@ class Target(NamedTuple):
     indexes_instructions: bool
     """`rules.caches_instructions` as the call alone tells it, since index keys must not change with the catalog."""
     catalog: Catalog
+    host: str
+    known_rates: dict[tuple[int, str, str, str], _Tiers]
 
     def of_model(self, call: Fingerprint, model: str) -> "Target":
         """The same host's target for another model, such as an advisor."""
         return _resolve(self.catalog, call.api, call.host, model, model) if model else self
 
     def rates(self, call: Fingerprint, prompt_tokens: int) -> Rates | None:
-        if price := self.stated:
-            listed_tiers = list_prices(self.provider, self.model, call.host, "", call.micros // PRICE_STEP_MICROS, ())
-            return self._per_token(_completed(price, listed_tiers[-1] if listed_tiers else None))
-        if not prompt_tokens and call.reply.usage:  # its prompt was not recorded
-            prompt_tokens = call.reply.usage.input or 0
-        tier = call.reply.tier or call.settings.get("service_tier", "")
-        asked = (("service_tier", tier.lower()), ("speed", call.reply.speed or call.settings.get("speed", "")))
-        variant = tuple(pair for pair in asked if pair[1] not in _STANDARD)
-        region = call.reply.region or call.settings.get("inference_geo", "")
-        for listed in list_prices(
-            self.provider, self.model, call.host, region, call.micros // PRICE_STEP_MICROS, variant
-        ):
-            if prompt_tokens > listed.above:
-                return self._per_token(listed)
+        reply, asked = call.reply, call.settings
+        if not prompt_tokens and reply.usage:  # its prompt was not recorded
+            prompt_tokens = reply.usage.input or 0
+        tier, speed = reply.tier or asked.get("service_tier", ""), reply.speed or asked.get("speed", "")
+        terms = call.micros // PRICE_STEP_MICROS, tier, speed, reply.region or asked.get("inference_geo", "")
+        if (tiers := self.known_rates.get(terms)) is None:
+            tiers = self.known_rates[terms] = self._tiers(*terms)
+        for above, rates in tiers:
+            if prompt_tokens > above:
+                return rates
         return None
+
+    def unstated(self) -> "Target":
+        return self._replace(stated=None, known_rates={})
+
+    def under(self, rules: CacheRules) -> "Target":
+        return self._replace(rules=rules, known_rates={})
+
+    def _tiers(self, step: int, tier: str, speed: str, region: str) -> _Tiers:
+        if price := self.stated:
+            listed = list_prices(self.provider, self.model, self.host, "", step, ())
+            return [(-1, self._per_token(_completed(price, listed[-1] if listed else None)))]
+        variant = tuple(one for one in (("service_tier", tier.lower()), ("speed", speed)) if one[1] not in _STANDARD)
+        listed = list_prices(self.provider, self.model, self.host, region, step, variant)
+        return [(one.above, self._per_token(one)) for one in listed]
 
     def _per_token(self, price: ListPrice) -> Rates | None:
         if price.input is None:
@@ -79,7 +96,6 @@ class Target(NamedTuple):
         )
 
 
-@lru_cache(maxsize=256)
 def _completed(price: Price, listed: ListPrice | None) -> ListPrice:
     """What a stated price leaves out has the same ratio to input as on the list. Fees are the list's."""
     output = media = price.output
@@ -110,14 +126,14 @@ class Targets:
         if (target := self._known.get(key)) is None:
             target = self._known[key] = _resolve(self._catalog, *key)
         if call.settings.get("cache_mode") == "off":
-            return target._replace(rules=replace(target.rules, writes="never"))
+            return target.under(replace(target.rules, writes="never"))
         return target
 
 
 def _resolve(catalog: Catalog, api: str, host: str, asked: str, served: str) -> Target:
     match = match_catalog(catalog, host, asked, served)
     rules, uncatalogued = rules_for(match.provider, api, match.model, host), rules_for("", api, served or asked)
-    return Target(match.provider, match.model, rules, match.price, uncatalogued.caches_instructions, catalog)
+    return Target(match.provider, match.model, rules, match.price, uncatalogued.caches_instructions, catalog, host, {})
 
 
 def match_catalog(catalog: Catalog, host: str, asked: str, served: str) -> Match:

@@ -1,53 +1,65 @@
 """The provider's cache with each request's own breakpoints: what every call would read if nothing were changed."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.cache import Point
 from prefixwatch.engine.chains import chain_of
 from prefixwatch.engine.replay.memory import Entry, Memory, use
-from prefixwatch.engine.replay.sizes import Sizes
+from prefixwatch.engine.replay.sizes import Sizes, head_of
+from prefixwatch.engine.setup import Setup
 from prefixwatch.schema.fingerprint import HASH_SIZE
 
 _FURTHEST_LOOKBACK = 60  # blocks, where runs of them count as one position or there is no limit
 _READABLE_AFTER_SECONDS = 1.5
 
 
-class Prompt:
-    """A call as the replay sees it: its prefixes' keys, their tokens, and the TTLs that it could ask for."""
+class _Cache:
+    """Which of the provider's caches a call meets, and the TTLs that it could ask for."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes, self.usage = sizes, sizes.usage
-        self.call = call = sizes.usage.call
-        sent, rules, ttl = call.fingerprint, call.rules, sizes.usage.ttl
-        # Calls with no time have an order, but never overlap.
-        self.now, self.is_timed = sent.micros / 1e6, sent.timed
-        waited_ms = sent.whole_reply_ms if sent.first_byte_ms is None else sent.first_byte_ms
-        # Less the millisecond that rounding may have added, as the next call can follow at once.
-        waited = _READABLE_AFTER_SECONDS if waited_ms is None else (waited_ms - 1) / 1000
-        self.readable_at = self.now + min(waited, _READABLE_AFTER_SECONDS)
-        """What it writes can be read once its reply has begun."""
+    def __init__(self, setup: Setup) -> None:
+        rules, settings = setup.target.rules, setup.settings
         self.minimum = rules.likely_minimum if rules.minimum is None else rules.minimum
-        if self.usage.needs_breakpoints:
+        if setup.needs_breakpoints:
             self.ttls = rules.ttl or rules.assured, rules.long_ttl or rules.ttl or rules.assured
         else:
-            self.ttls = ttl or rules.assured, (rules.ttl if "24h" in rules.retentions else ttl) or rules.assured
-        self.keep_for = self.ttls[1]
-        self.cache_key = sent.settings.get("prompt_cache_key", "")
-        in_key = [(name, value) for name, value in sent.settings.items() if name in rules.settings]
+            longest = rules.ttl if "24h" in rules.retentions else setup.ttl
+            self.ttls = setup.ttl or rules.assured, longest or rules.assured
+        self.cache_key, self.keyed = settings.get("prompt_cache_key", ""), "prompt_cache_key" in rules.settings
+        in_key = [(name, value) for name, value in settings.items() if name in rules.settings]
         in_key = sorted(pair for pair in in_key if pair[1] not in rules.settings[pair[0]].defaults)
         head = [
             pair for pair in in_key if rules.settings[pair[0]].lost_from != "history" and pair[0] != "prompt_cache_key"
         ]
-        self.cache = xxh3_64_intdigest(f"{sent.api} {sent.host} {call.target.model} {head}".encode())
+        self.name = xxh3_64_intdigest(f"{setup.api} {setup.host} {setup.target.model} {head}".encode())
         """Equal for calls that can share entries, given one cache key and one back end."""
-        self.keyed = "prompt_cache_key" in rules.settings
-        self.route = xxh3_64_intdigest(f"{sent.reply.back_end} {self.cache_key * self.keyed}".encode(), self.cache)
-        state = sent.id if call.continues_state else ""  # its history is only the end of one
-        self.head = xxh3_64_intdigest(
-            call.toolset.visible_digest + sizes.system_chain + f"{in_key}{state}".encode(), self.route
-        )
+        self.route = xxh3_64_intdigest(f"{setup.back_end} {self.cache_key * self.keyed}".encode(), self.name)
+        self.head = xxh3_64_intdigest(head_of(setup).chain + str(in_key).encode(), self.route)
+
+
+_cache_of = lru_cache(maxsize=256)(_Cache)
+
+
+class Prompt:
+    """A call as the replay sees it: its time, and its prefixes' keys."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes, self.usage = sizes, sizes.usage
+        self.call = call = sizes.usage.call
+        sent, cache = call.fingerprint, _cache_of(call.setup)
+        # Calls with no time have an order, but never overlap.
+        self.now, self.is_timed = sent.micros / 1e6, sent.timed
+        waited_ms = sent.whole_reply_ms if sent.first_byte_ms is None else sent.first_byte_ms
+        # Less the millisecond that rounding may have added, as the next call can follow at once.
+        waited = _READABLE_AFTER_SECONDS if waited_ms is None else min(_READABLE_AFTER_SECONDS, (waited_ms - 1) / 1000)
+        self.readable_at = self.now + waited
+        """What it writes can be read once its reply has begun."""
+        self.minimum, self.ttls, self.keep_for = cache.minimum, cache.ttls, cache.ttls[1]
+        self.cache, self.cache_key, self.keyed, self.route = cache.name, cache.cache_key, cache.keyed, cache.route
+        # A history that is only the end of one is nobody else's.
+        self.head = xxh3_64_intdigest(sent.id.encode(), cache.head) if call.continues_state else cache.head
 
     def key(self, point: Point) -> int:
         call = self.call
@@ -89,9 +101,9 @@ def read_as_sent(prompt: Prompt, memory: Memory, inherited: int) -> tuple[int, l
     for point, ttl in reversed(usage.entries):
         if not (tokens := prompt.cacheable(prompt.sizes.tokens_before(point))):
             continue
-        if tokens > read and (not inherited or prompt.key(point) in entries):
-            read = max(read, _look_back(prompt, point, memory))
         key, ttl = prompt.key(point), ttl or prompt.ttls[0]
+        if tokens > read and (not inherited or key in entries):
+            read = max(read, _look_back(prompt, point, memory))
         alive = (before := entries.get(key)) and now - before.last_used <= before.ttl
         use(entries, key, now, prompt.readable_at, ttl, before.ttl if before and alive else ttl, tokens)
         memory.marked_points[_place(prompt, point)] = True

@@ -12,6 +12,7 @@ _MOST_CAUSES = 5
 _SLACK = 0.1
 """The share by which a read may differ from its prediction, since sizes only estimate tokens."""
 _NOTHING: frozenset[str] = frozenset()
+_PLACES: dict[tuple[int, int], int] = {policy: place for place, policy in enumerate(POLICIES)}
 _AUTOMATIC = [Policy(*[max(policy.end, SHORT)] * 2) for policy in POLICIES]
 _WITH_TTL = {ttl: [Policy(*(one and ttl for one in policy)) for policy in POLICIES] for ttl in (SHORT, LONG)}
 
@@ -24,7 +25,8 @@ class Bill:
         self.reach, self._rates, self._entries = reach, rates, entries
         prompt, usage = reach.prompt, reach.prompt.usage
         self._repaired_by = reach.opening.repaired.causes if reach.opening.repaired and reach.repaired_tokens else ()
-        self.sent = self._nearest_policy()
+        self.place = _PLACES[self._nearest_policy()]
+        self.sent = POLICIES[self.place]
         if not usage.needs_breakpoints:
             predicted = max(
                 self._reads(reach.shared, _NOTHING, 0, usage.total)[SHORT], self._own(_NOTHING, 0, 0)[SHORT]
@@ -45,8 +47,9 @@ class Bill:
         self._read_as_sent = predicted if usage.needs_breakpoints and abs(self.read - predicted) <= slack else self.read
         needs = [self.obstacle] if self.obstacle and self.obstacle != UNEXPLAINED else []
         needs += [*reach.carried, *self._repaired_by]
-        needs += [cause for source in (*reach.own, *reach.shared) for cause in source.needs]
-        self.causes = tuple(sorted([*dict.fromkeys(needs)][:_MOST_CAUSES]))
+        for source in reach.own + reach.shared:
+            needs += source.needs
+        self.causes = tuple(sorted([*dict.fromkeys(needs)][:_MOST_CAUSES])) if needs else ()
 
     def premiums(self) -> tuple[float, float]:
         """As a ledger has them."""
@@ -56,7 +59,7 @@ class Bill:
 
     def rows(self) -> list[list[float]]:
         """As `Bills.rows` has them."""
-        usage, policies, own = self.reach.prompt.usage, self._policies(), POLICIES.index(self.sent)
+        usage, policies, own = self.reach.prompt.usage, self._policies(), self.place
         as_sent, read = self._cost_as_sent(), self._read_as_sent
         unrepaired = self._under(policies, _NOTHING)
         rows = []
@@ -122,22 +125,26 @@ class Bill:
         for source in sources:
             if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs):
                 tokens = prompt.cacheable(min(source.tokens + inherited * source.grows, most))
-                long = max(long, tokens)
-                short = max(short, tokens) if source.wait <= prompt.ttls[0] else short
+                if tokens > long:
+                    long = tokens
+                if tokens > short and source.wait <= prompt.ttls[0]:
+                    short = tokens
         return 0, short, long
 
     def _cost_as_sent(self) -> float:
         prompt, rates, read = self.reach.prompt, self._rates, self._read_as_sent
-        long = max([read, *(tokens for tokens, ttl in self._entries if ttl > prompt.ttls[0])])
-        marked = max(long, self._entries[-1][0] if self._entries else 0)
+        long = marked = read
+        for tokens, ttl in self._entries:
+            if tokens > read:
+                long, marked = tokens if ttl > prompt.ttls[0] else long, tokens
         written = (long - read) * rates.write_long + (marked - long) * rates.write
         return read * (rates.read or 0) + written + (prompt.sizes.total - marked) * rates.input
 
-    def _nearest_policy(self) -> Policy:
+    def _nearest_policy(self) -> tuple[int, int]:
         """To the call's own breakpoints."""
         prompt, usage = self.reach.prompt, self.reach.prompt.usage
         if not usage.needs_breakpoints:
-            return Policy(SHORT, SHORT)
+            return SHORT, SHORT
         shared = end = NONE
         boundary = max(self.reach.shared_tokens, prompt.sizes.head_tokens) + 1
         for point, ttl in usage.entries:
@@ -146,7 +153,7 @@ class Bill:
                 end = kind
             else:
                 shared = kind
-        return Policy(shared and max(shared, end), end)
+        return shared and max(shared, end), end
 
     def _policies(self) -> Sequence[Policy]:
         """For each of POLICIES, the one that this call would really follow."""

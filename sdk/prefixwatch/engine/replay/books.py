@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container
 
-from prefixwatch.engine.measures import measure
+from prefixwatch.engine.measures import counted_tokens
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.merging import BillsKey, added_pairs
 from prefixwatch.engine.replay.obstacles import CERTAIN
@@ -32,19 +32,20 @@ class Books:
         key = result.environment, result.agent, result.release, result.provider, result.model, result.api
         if result.id in self._uncounted:
             key = _NOWHERE
-        micros, (usage, _, findings) = sizes.usage.call.fingerprint.micros, measure(result)
+        micros = sizes.usage.call.fingerprint.micros
         if (ledger := self._ledgers.get(key)) is None:
             ledger = self._ledgers[key] = Ledger(self._hour, *key, micros, micros)
             ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
         ledger.last_micros = micros
         ledger.calls += 1
         ledger.untimed += result.time is None
-        ledger.left_out += not usage.costed and result.maybe_billed
-        ledger.spent_usd += usage.cost_usd
-        ledger.input_tokens += usage.input_tokens
-        ledger.read_tokens += usage.read_tokens
-        for finding, share in findings:
-            ledger.lost_usd[finding.cause] = ledger.lost_usd.get(finding.cause, 0) + share.usd
+        ledger.left_out += result.cost_usd is None and result.maybe_billed
+        ledger.spent_usd += result.cost_usd or 0
+        if counts := counted_tokens(result):
+            ledger.input_tokens += counts[0]
+            ledger.read_tokens += counts[1]
+        for finding in result.findings:
+            ledger.lost_usd[finding.cause] = ledger.lost_usd.get(finding.cause, 0) + (finding.usd or 0)
         return ledger
 
     def consider_sketch(self, ledger: Ledger, sizes: Sizes, layouts: Layouts) -> None:
@@ -64,7 +65,7 @@ class Books:
         if bill.obstacle not in CERTAIN and not usage.call.fingerprint.reply.rewritten:
             ledger.predicted_tokens += bill.predicted
             ledger.delivered_tokens += bill.read if bill.obstacle else bill.predicted
-        ledger.policies[POLICIES.index(bill.sent)] += 1
+        ledger.policies[bill.place] += 1
         ledger.passing_notes += reach.drops_note
         if reach.pause is not None and prompt.is_timed:
             ledger.pauses[bisect_left(PAUSE_LIMITS, reach.pause)] += 1

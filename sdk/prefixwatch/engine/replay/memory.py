@@ -3,8 +3,9 @@
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import astuple
+from xxhash import xxh3_64_intdigest
 
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
@@ -12,7 +13,7 @@ _MOST_REMEMBERED = 100_000
 _AMPLE_COUNT = 64
 
 
-class Entry(Struct, array_like=True, gc=False):
+class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     """The use of one prefix. A call that marks it leaves it cached, whether by a read or by a write."""
 
     last_used: float
@@ -77,21 +78,20 @@ class Tip(Struct, array_like=True, gc=False):
     prefix: bytes
     back_end: str
     length: int
-    chains: list[int]
-    stored_tokens: list[int]
-    """The hash and the tokens of its history: whole, then less its last block, and less two."""
+    chain: int
+    without_notes: tuple[tuple[int, int], ...]
+    """The hash and the tokens of its history less its last block, and less two, where those may be passing notes."""
     total: int
     end_tokens: int
     """Up to its last stored block."""
     left: int
     ttl: int
     """What it left in the cache as it was sent, and for how long."""
-    opening: Opening
+    opening: int
+    """Its key in `Memory.openings`."""
     carried: dict[str, int]
     """For each repair, the tokens by which it would have made the prompt longer."""
-    system: list[bytes]
-    """Each block's chunks, or else its hash."""
-    has_audio: bool = False
+    has_audio: bool
 
 
 class Memory(Struct):
@@ -103,7 +103,7 @@ class Memory(Struct):
     templates: dict[int, tuple[float, float, float, float]] = {}
     """Over a template's openings: the gain from marking all that recurs rather than what all share, the share of
     the prompt that it is, the openings that have more than all share, and those that do not."""
-    heads: dict[int, tuple[float, int, float, int, int]] = {}
+    heads: dict[int, tuple[tuple[float, int], tuple[float, int], int]] = {}
     """By tools and system prompt: the history's bytes and the input tokens of the shortest and longest call, and the
     tokens that a breakpoint has shown them to be."""
     marked_points: dict[int, bool] = {}
@@ -111,6 +111,9 @@ class Memory(Struct):
     shared: dict[int, Entry] = {}
     ends: dict[int, Entry] = {}
     tips: dict[str, Tip] = {}
+    openings: dict[int, Opening] = {}
+    systems: dict[bytes, list[bytes]] = {}
+    """By a tip's prefix: each system block's chunks, or else its hash. Tips share these two, which keeps them small."""
     uses_of_keys: dict[str, int] = {}
     """By minute and cache key."""
 
@@ -123,15 +126,30 @@ class Memory(Struct):
             self._begin_hour(hour)
         # A tenth more than is needed, so that the sorting is seldom.
         if len(self.tips) > _MOST_REMEMBERED:
-            _forget(self.tips, [*self.tips], _MOST_REMEMBERED * 9 // 10)
+            self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_REMEMBERED * 9 // 10, None)))
         for entries in (self.as_sent, self.shared, self.ends):
             if len(entries) > _MOST_REMEMBERED:
                 by_use = sorted((entry.last_used, key) for key, entry in entries.items())
                 _forget(entries, [key for _, key in by_use], _MOST_REMEMBERED * 9 // 10)
 
+    def use_key(self, cache_key: str, now: float) -> int:
+        """How often it has now been used in this minute."""
+        minute = f"{int(now // 60)} {cache_key}"
+        uses = self.uses_of_keys[minute] = self.uses_of_keys.get(minute, 0) + 1
+        return uses
+
+    def add_opening(self, opening: Opening) -> int:
+        self.openings.setdefault(key := xxh3_64_intdigest(msgpack.encode(opening)), opening)
+        return key
+
+    def _keep_tips(self, tips: dict[str, Tip]) -> None:
+        self.tips = tips
+        self.openings = {tip.opening: self.openings[tip.opening] for tip in tips.values()}
+        self.systems = {tip.prefix: self.systems[tip.prefix] for tip in tips.values()}
+
     def _begin_hour(self, hour: int) -> None:
         now, self.hour, self.uses_of_keys = hour * 3600, hour, {}
-        self.tips = {name: tip for name, tip in self.tips.items() if now - tip.time <= tip.keep_for}
+        self._keep_tips({name: tip for name, tip in self.tips.items() if now - tip.time <= tip.keep_for})
         for entries in (self.as_sent, self.shared, self.ends):
             for key in [key for key, entry in entries.items() if now - entry.last_used > entry.keep_for]:
                 del entries[key]

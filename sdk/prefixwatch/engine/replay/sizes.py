@@ -1,38 +1,53 @@
 """How many tokens lie before each place in a prompt, learnt from reported usage wherever it can tell."""
 
+from functools import lru_cache
+
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from prefixwatch.engine.cache import CacheUsage, Point
 from prefixwatch.engine.chains import chain_of, size_of
 from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.setup import Setup
 
 _SCHEMA_DENSITY = {"claude": 1.9}
 """Tokens for a byte of tool definitions, over those for a byte of prose."""
 _SMALLEST_SPREAD = 200  # bytes between two prompts, for their difference to tell anything
 
 
+class Head:
+    """The tools and the system prompt, as far as the cache holds them before the history."""
+
+    def __init__(self, setup: Setup) -> None:
+        rules = setup.target.rules
+        cached = [one for one in setup.system if rules.caches_instructions or one.kind != "instructions"]
+        self.density = _SCHEMA_DENSITY.get(rules.family, 1.0)
+        self.tools = setup.toolset.size * self.density
+        self.weight = self.tools + size_of(cached)
+        self.trailing = size_of(setup.system) - size_of(cached)
+        """The bytes of the system prompt that come after the history."""
+        self.chain = setup.toolset.visible_digest + chain_of(cached)
+        self.prefix = xxh3_64_digest(setup.model + self.chain)
+        """Equal for calls whose model, tools and system prompt are the same to the cache."""
+        self.loose_key = xxh3_64_intdigest(setup.model + setup.loose_prefix)
+        self.marked_end = Point(rules.order.index("system"), len(setup.system)) if setup.needs_breakpoints else None
+        """Where a breakpoint after all of it stands."""
+
+
+head_of = lru_cache(maxsize=256)(Head)
+
+
 class Sizes:
     """A *weight* is a count of bytes, in which those of tools count by their density."""
 
     def __init__(self, usage: CacheUsage) -> None:
-        self.usage, call = usage, usage.call
-        self.total = usage.total
-        self.density = _SCHEMA_DENSITY.get(call.rules.family, 1.0)
-        self.tools = call.toolset.size * self.density
-        system = call.fingerprint.system
-        cached = system if call.rules.caches_instructions else [one for one in system if one.kind != "instructions"]
-        self.head = self.tools + size_of(cached)
-        self.system_chain = call.system_chain if cached is system else chain_of(cached)
-        self.prefix = xxh3_64_digest(call.model + call.toolset.visible_digest + self.system_chain)
-        """Equal for calls whose model, tools and system prompt are the same to the cache."""
-        self.rest = size_of(call.fingerprint.history[call.compacted :]) + usage.state.held
-        self._trailing = 0 if cached is system else size_of(system) - size_of(cached)
-        self.rest += self._trailing
-        self._key = xxh3_64_intdigest(call.model + call.setup.loose_prefix)
+        self.usage, self.total = usage, usage.total
+        self._head = head = head_of(usage.call.setup)
+        self.tools, self.head, self.prefix = head.tools, head.weight, head.prefix
+        self.rest = usage.call.history_size + usage.state.held + head.trailing
         self.head_tokens = self.total * self.head / max(1, self.head + self.rest)
         self._marked: tuple[float, int] | None = None
         """The weight and the reported tokens before its last breakpoint, where that lies within the history."""
-        if usage.written is not None and usage.prefix_end < usage.last_entry < usage.end and usage.left().tokens:
+        if usage.prefix_end < usage.last_entry < usage.end and usage.written is not None and usage.left().tokens:
             self._marked = self.weight_before(usage.last_entry), usage.left().tokens
 
     def learn(self, memory: Memory) -> None:
@@ -40,16 +55,16 @@ class Sizes:
         if call.continues_state or call.fingerprint.reply.rewritten or usage.input is None:
             return
         own: tuple[float, int] = self.rest, self.total
-        known = memory.heads.get(self._key) or (*own, *own, 0)
-        shown = (usage.read or 0) + (usage.written or 0) if self._ends_head(usage.last_entry) else 0
-        shortest, longest = min(known[:2], own), max(known[2:4], own)
-        memory.heads[self._key] = (*shortest, *longest, shown or known[4])
+        shortest, longest, known = memory.heads.get(key := self._head.loose_key) or (own, own, 0)
+        shown = (usage.read or 0) + (usage.written or 0) if usage.last_entry == self._head.marked_end else 0
+        if shown or not shortest < own < longest:
+            memory.heads[key] = min(shortest, own), max(longest, own), shown or known
 
     def settle(self, memory: Memory) -> None:
         """Takes the head's size from a breakpoint at its end, or else from how calls with it grow."""
-        if not (known := memory.heads.get(self._key)) or self.usage.call.continues_state:
+        if not (known := memory.heads.get(self._head.loose_key)) or self.usage.call.continues_state:
             return
-        short_bytes, short_tokens, long_bytes, long_tokens, shown = known
+        (short_bytes, short_tokens), (long_bytes, long_tokens), shown = known
         tokens = guess = short_tokens * self.head / max(1, self.head + short_bytes)
         if long_bytes - short_bytes >= max(_SMALLEST_SPREAD, short_bytes / 4):
             tokens = short_tokens - short_bytes * (long_tokens - short_tokens) / (long_bytes - short_bytes)
@@ -58,28 +73,27 @@ class Sizes:
     def tokens(self, weight: float) -> int:
         if weight <= self.head:
             return round(self.head_tokens * weight / (self.head or 1))
+        if weight >= self.head + self.rest:
+            return self.total
         start: tuple[float, float] = self.head, self.head_tokens
         end: tuple[float, float] = self.head + self.rest, self.total
         if self._marked and self._marked[1] >= self.head_tokens:
             start, end = (start, self._marked) if weight <= self._marked[0] else (self._marked, end)
-        return min(self.total, round(start[1] + (end[1] - start[1]) * (weight - start[0]) / (end[0] - start[0] or 1)))
+        return round(start[1] + (end[1] - start[1]) * (weight - start[0]) / (end[0] - start[0] or 1))
 
     def added_tokens(self, size: float) -> float:
         """Of this many bytes of the history."""
         return (self.total - self.head_tokens) * size / (self.rest or 1)
 
     def weight_before(self, point: Point) -> float:
-        usage = self.usage
+        usage, head = self.usage, self._head
         if point.rank == usage.end.rank:
-            return self.head + self.rest - self._trailing - size_of(usage.call.fingerprint.history[point.length :])
-        if self._ends_head(point):
+            after = 0 if point == usage.end else size_of(usage.call.fingerprint.history[point.length :])
+            return self.head + self.rest - head.trailing - after
+        if point == head.marked_end:
             return self.head
         size, tools = usage.bytes_before(point), usage.point("tools", 0)
-        return size + (self.density - 1) * (min(size, usage.call.toolset.size) if point >= tools else 0)
+        return size + (head.density - 1) * (min(size, usage.call.toolset.size) if point >= tools else 0)
 
     def tokens_before(self, point: Point) -> int:
         return self.tokens(self.weight_before(point))
-
-    def _ends_head(self, point: Point) -> bool:
-        usage = self.usage
-        return usage.needs_breakpoints and point == usage.point("system", len(usage.call.fingerprint.system))

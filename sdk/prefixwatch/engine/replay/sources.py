@@ -1,6 +1,7 @@
 """What a call could read: each entry that it would find under some policy, with the repairs that it takes."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -20,6 +21,7 @@ _WORTH_MOVING = 256  # bytes
 _LONGEST_PROMPT = 190_000
 _GROWTH = 2
 """A history that is trimmed seldom may grow to this many times the prompt that was sent."""
+_cause = attrgetter("cause")
 
 
 class Source(Struct, gc=False):
@@ -50,8 +52,8 @@ class Reach:
         """Whether the call holds all that its parent sent, or all but a passing note."""
         self.pause: float | None = None
         self._answered_at = parent.time if parent and result.link in ("reply", "state") else 0
-        self._length = length = len(prompt.call.roles)
-        self.chains = [self._chain(max(0, length - notes)) for notes in range(_MOST_NOTES + 1)]
+        self._length = len(prompt.call.roles)
+        self.chain = xxh3_64_intdigest(prompt.call.chain)
         self._add_shared()
         if parent:
             self._add_parent(parent)
@@ -120,26 +122,26 @@ class Reach:
     def _add_parent(self, parent: Tip) -> None:
         prompt, result, call = self.prompt, self._result, self.prompt.call
         self.pause = idle = prompt.now - parent.time if prompt.is_timed else 0
-        changes = [change for change in result.changes if change.part != "deferred"]
+        changes = result.changes and tuple(change for change in result.changes if change.part != "deferred")
         # The retry of a call that changed the prefix and failed may show no change of its own.
         is_known = changes or call.continues_state or parent.prefix == prompt.sizes.prefix
         if result.verdict in ("branch", "allowed", "unknown") or not is_known:
             return
         if idle > prompt.ttls[1]:  # nothing could have been read, so the history may as well be pruned now
             return
-        if any(change.part == "model" and change.path != "host" for change in changes):
+        if changes and any(change.part == "model" and change.path != "host" for change in changes):
             return  # another model is another product, whose price says nothing of a saving
         tokens = parent.end_tokens
         if notes := self._notes_dropped(parent):
-            self.drops_note, tokens = True, parent.stored_tokens[notes]
+            self.drops_note, tokens = True, parent.without_notes[notes - 1][1]
             self._length -= notes
             self.end_tokens = prompt.sizes.tokens_before(prompt.usage.point("history", max(0, self._length)))
-            changes = [change for change in changes if change.part != "history"]
-        needs = ["handoff"] if result.verdict == "handoff" else [*dict.fromkeys(change.cause for change in changes)]
+            changes = tuple(change for change in changes if change.part != "history")
+        needs = ["handoff"] if result.verdict == "handoff" else [*dict.fromkeys(map(_cause, changes))]
         needs += ["back_end_changed"] * (parent.back_end != call.fingerprint.reply.back_end)
         self.is_intact = not needs
         self.inherited = self.carried = parent.carried
-        if costly := next((cause for cause in needs if _makes_longer(cause)), None):
+        if costly := next(filter(_makes_longer, needs), None):
             if not self.carry(costly, parent):
                 return
         elif not call.fingerprint.reply.rewritten:
@@ -156,7 +158,8 @@ class Reach:
         new = size_of(call.fingerprint.history[call.last_turn.start if call.last_turn else 0 :])
         kept = parent.total + sizes.added_tokens(new)
         if sizes.prefix != parent.prefix:  # what is new in the system prompt goes into a message
-            kept += sizes.tokens(min(sizes.head, _new_bytes(call.fingerprint.system, parent.system)))
+            before = self._memory.systems[parent.prefix]
+            kept += sizes.tokens(min(sizes.head, _new_bytes(call.fingerprint.system, before)))
         carried = parent.carried | {cause: parent.carried.get(cause, 0) + max(0, round(kept) - sizes.total)}
         fits = sizes.total + sum(carried.values()) <= min(_GROWTH * sizes.total, max(sizes.total, _LONGEST_PROMPT))
         fits &= not parent.has_audio  # what is kept would be priced as text, and audio costs several times that
@@ -166,17 +169,17 @@ class Reach:
     def _notes_dropped(self, parent: Tip) -> int:
         """How many closing blocks of the parent gave way to its answer."""
         call = self.prompt.call
-        if call.continues_state or self._chain(parent.length) == parent.chains[0]:
+        if call.continues_state or self._chain(parent.length) == parent.chain:
             return 0
-        for notes, tokens in enumerate(parent.stored_tokens[1:], 1):
-            if tokens and self._chain(parent.length - notes) == parent.chains[notes]:
+        for notes, (chain, tokens) in enumerate(parent.without_notes, 1):
+            if tokens and self._chain(parent.length - notes) == chain:
                 return notes
         return 0
 
     def _add_ends(self) -> None:
         """Any call that ended where this one's history passes: an ancestor, a twin, or one of another persona."""
         prompt, usage, call, opening = self.prompt, self.prompt.usage, self.prompt.call, self.opening
-        entries, end = self._memory.ends, usage.point("history", max(0, self._length))
+        entries, end = self._memory.ends, usage.point("history", max(0, self._length)) if self.drops_note else usage.end
         if call.continues_state or not prompt.cacheable(self.end_tokens):
             return
         key, used = prompt.key(end), (prompt.now, prompt.readable_at, prompt.keep_for)
@@ -193,16 +196,18 @@ class Reach:
         self._add_common_prefix()
         if opening.family and call.last_turn:
             persona = opening.family ^ prompt.cache ^ int.from_bytes(call.toolset.visible_digest[:8])
-            for notes, chain in enumerate(self.chains if self._result.parent is None else ()):
-                if (
-                    (entry := entries.get(chain ^ persona))
-                    and entry.tools != prompt.sizes.prefix
-                    and opening.varying_weight
-                ):
-                    weight = prompt.sizes.weight_before(usage.point("history", len(call.roles) - notes))
-                    self._add(self.own, prompt.sizes.tokens(weight - opening.varying_weight), entry, ("varying_first",))
-                    break
-            use(entries, self.chains[0] ^ persona, *used, 0, 0, b"", prompt.sizes.prefix)
+            if self._result.parent is None and opening.varying_weight:
+                self._add_other_persona(persona)
+            use(entries, self.chain ^ persona, *used, 0, 0, b"", prompt.sizes.prefix)
+
+    def _add_other_persona(self, persona: int) -> None:
+        sizes = self.prompt.sizes
+        for length in range(self._length, self._length - _MOST_NOTES - 1, -1):
+            entry = self._memory.ends.get(self._chain(max(0, length)) ^ persona)
+            if entry and entry.tools != sizes.prefix:
+                weight = sizes.weight_before(self.prompt.usage.point("history", length)) - self.opening.varying_weight
+                self._add(self.own, sizes.tokens(weight), entry, ("varying_first",))
+                return
 
     def _add_common_prefix(self) -> None:
         """An automatic cache also reads a changed history up to the change."""
@@ -220,15 +225,14 @@ class Reach:
         is_there = self.own[0].wait <= parent.ttl and parent.left >= parent.end_tokens
         return min(parent.left, usage.total) if is_there and usage.last_entry == usage.end else 0
 
-    def stored_tokens(self) -> list[int]:
-        """For each of `chains`; 0 where the blocks left off are the model's, and so no passing note."""
-        sizes, roles = self.prompt.sizes, self.prompt.call.roles
-        return [
-            sizes.tokens_before(self.prompt.usage.point("history", len(roles) - notes))
-            if notes < len(roles) and "m" not in roles[len(roles) - notes :]
-            else 0
-            for notes in range(_MOST_NOTES + 1)
-        ]
+    def without_notes(self) -> tuple[tuple[int, int], ...]:
+        """As a tip has them. A block of the model's is no passing note."""
+        prompt, length = self.prompt, len(self.prompt.call.roles)
+        found: list[tuple[int, int]] = []
+        while length > 1 and len(found) < _MOST_NOTES and prompt.call.roles[length - 1] != "m":
+            length -= 1
+            found.append((self._chain(length), prompt.sizes.tokens_before(prompt.usage.point("history", length))))
+        return tuple(found)
 
 
 def _new_bytes(system: Sequence[Block], before: Sequence[bytes]) -> int:

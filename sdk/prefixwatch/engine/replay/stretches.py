@@ -49,7 +49,7 @@ def in_stretches(calls: Iterable[_T], time_and_blocks: Callable[[_T], tuple[int,
 def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Container[str] = ()) -> list[Ledger]:
     """Carries on from `memory`, and changes it. The calls named in `uncounted` use the cache, but enter no ledger."""
     memory.move_to(calls[0][0].call.fingerprint.micros // HOUR_MICROS)
-    books, uses_of_keys = Books(memory.hour, uncounted), memory.uses_of_keys
+    books = Books(memory.hour, uncounted)
     batch = [(Sizes(CacheUsage(judged)), result) for judged, result in calls]
     layouts = _lay_out([(sizes, result) for sizes, result in batch if not result.failed], memory)
     for sizes, result in batch:
@@ -60,15 +60,18 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
         sizes.settle(memory)
         if fresh := layouts.get(result.id):
             books.consider_sketch(ledger, sizes, fresh)
-        opening = fresh.opening() if fresh else parent.opening if parent else _NO_OPENING
-        reach = Reach(prompt := Prompt(sizes), result, opening, parent, memory)
+            opening = memory.add_opening(fresh.opening())
+        else:
+            opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
+        reach = Reach(prompt := Prompt(sizes), result, memory.openings[opening], parent, memory)
         predicted, entries = read_as_sent(prompt, memory, reach.intact_entry())
         rates = prompt.call.target.rates(prompt.call.fingerprint, sizes.total)
         if rates and _is_replayable(sizes.usage, rates, result):
-            minute = f"{prompt.now // 60} {prompt.cache_key}"
-            uses = uses_of_keys[minute] = uses_of_keys.get(minute, 0) + 1
+            uses = memory.use_key(prompt.cache_key, prompt.now) if prompt.cache_key else 0
             books.add(ledger, result, Bill(reach, rates, predicted, entries, uses))
-        memory.tips[result.id] = _tip(reach, entries)
+        memory.tips[result.id] = _tip(reach, opening, entries)
+        if sizes.prefix not in memory.systems:
+            memory.systems[sizes.prefix] = [block.chunks or block.exact for block in prompt.call.fingerprint.system]
     return books.close()
 
 
@@ -98,8 +101,8 @@ def _is_replayable(usage: CacheUsage, rates: Rates, result: Result) -> bool:
     return is_reported and has_cache and bool(result.cost_usd) and not (usage.rules.reads_own_writes and usage.written)
 
 
-def _tip(reach: Reach, entries: Sequence[tuple[int, int]]) -> Tip:
-    prompt, call, parent = reach.prompt, reach.prompt.call, reach.parent
+def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
+    prompt, call = reach.prompt, reach.prompt.call
     left, ttl = entries[-1] if entries else (0, 0)
     return Tip(
         time=prompt.now,
@@ -107,18 +110,13 @@ def _tip(reach: Reach, entries: Sequence[tuple[int, int]]) -> Tip:
         prefix=prompt.sizes.prefix,
         back_end=call.fingerprint.reply.back_end,
         length=len(call.roles),
-        chains=reach.chains,
-        stored_tokens=reach.stored_tokens(),
+        chain=reach.chain,
+        without_notes=reach.without_notes(),
         total=prompt.sizes.total,
         end_tokens=reach.end_tokens,
         left=left,
         ttl=ttl,
-        opening=reach.opening,
+        opening=opening,
         carried=reach.carried,
-        system=parent.system if parent and parent.prefix == prompt.sizes.prefix else _system(prompt),
         has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
     )
-
-
-def _system(prompt: Prompt) -> list[bytes]:
-    return [block.chunks or block.exact for block in prompt.call.fingerprint.system]
