@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import F, Max
 from msgspec import Struct
 
 from ingest.models import Call, Checkpoint, LedgerBook, Progress, first_call_id
@@ -25,7 +25,7 @@ PASS_SECONDS = 1.0
 _PASS_OVER_LOADING = 10
 """A pass lasts at least this many times as long as its checkpoint took to load."""
 _SETTLED_AFTER = timedelta(minutes=2)
-"""A call is sent once it has been answered, so later checkpoints would seldom hold."""
+_LATENESS_SAMPLE = 1000
 _SMALL_REST_PER_CALL, _REST_PER_CALL = timedelta(milliseconds=25), timedelta(milliseconds=100)
 _CALLS_PER_RUN, _REMEMBERED_PER_CALL = 100, 20
 """What a run costs in itself, and what its checkpoint does, in replayed calls."""
@@ -42,6 +42,8 @@ class _State(Struct):
 
 
 _unpack_state = unpacker(_State)
+_paused: dict[bytes, _State] = {}
+"""By its checkpoint: the state at which this process's last pass broke off. The next need not unpack it again."""
 
 
 def is_due(progress: Progress, now: datetime, *, patient: bool, is_busy: bool) -> bool:
@@ -106,6 +108,7 @@ class _Pass:
         self.checkpoints: list[Checkpoint] = []
         started, is_continued = time.thread_time(), progress.replay_waste > 0
         self._state, self._book = self._resume()
+        _paused.clear()
         self._deadline = started + max(PASS_SECONDS, _PASS_OVER_LOADING * (time.thread_time() - started))
         self.wasted = 0 if is_continued else _CALLS_PER_RUN + len(self._state.memory.tips) // _REMEMBERED_PER_CALL
 
@@ -113,7 +116,7 @@ class _Pass:
         """True if it has reached the last call."""
         calls = Call.objects.filter(project_id=self._project_id)
         latest = calls.aggregate(latest=Max("charted_micros"))["latest"] or 0
-        settled = min(latest, to_micros(self._now - _SETTLED_AFTER))
+        settled = min(latest, to_micros(self._now - self._lateness()))
         has_settled = False
         for count, stretch in enumerate(
             replayed.stretches_of(ledgers.ids_within(calls, 0, self._below), self._state.next_call)
@@ -124,19 +127,26 @@ class _Pass:
             if count and (is_over or (is_unsettled and not has_settled)):
                 self._save_state_before(stretch[0])
             if is_over:
+                _paused[bytes(self.checkpoints[-1].packed)] = self._state
                 return False
             has_settled = is_unsettled
             self._replay(stretch, book)
         self._close_hour()
         return True
 
+    def _lateness(self) -> timedelta:
+        """A call is sent once it has been answered, so a checkpoint that is more recent would seldom hold."""
+        recent = Call.objects.filter(
+            pk__range=(self._below - _LATENESS_SAMPLE, self._below), project_id=self._project_id
+        )
+        longest = recent.aggregate(micros=Max(F("received_micros") - F("charted_micros"), default=0))["micros"]
+        return min(timedelta(microseconds=longest), _SETTLED_AFTER)
+
     def _resume(self) -> tuple[_State, LedgerBook | None]:
         checkpoints = Checkpoint.objects.filter(project_id=self._project_id)
         while latest := checkpoints.order_by("charted_micros", "pk").last():
-            state, book = (
-                _unpack_state(latest.packed),
-                ledgers.book_of(self._project_id, latest.charted_micros // HOUR_MICROS),
-            )
+            state = _paused.pop(bytes(latest.packed), None) or _unpack_state(latest.packed)
+            book = ledgers.book_of(self._project_id, latest.charted_micros // HOUR_MICROS)
             if not ledgers.seal_if_calls_are_gone(book):
                 return state, book
             with commit(self._progress):  # their ledgers hold calls that are now sealed
