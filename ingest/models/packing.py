@@ -34,7 +34,7 @@ class _ResultByPosition(Result, array_like=True, frozen=True):
     pass
 
 
-class Skeleton(Struct, array_like=True):
+class Skeleton(Struct, array_like=True, gc=False):
     """A fingerprint with its shared parts taken out. Its history is what follows the last whole stretch."""
 
     call: Fingerprint

@@ -30,7 +30,7 @@ _SMALL_REST_PER_CALL, _REST_PER_CALL = timedelta(milliseconds=25), timedelta(mil
 _CALLS_PER_RUN, _REMEMBERED_PER_CALL = 100, 20
 """What a run costs in itself, and what its checkpoint does, in replayed calls."""
 _SMALL_PROJECT = 20_000
-_LONGEST_SMALL_REST, _LONGEST_REST = timedelta(seconds=45), timedelta(minutes=12)
+_LONGEST_SMALL_REST, _LONGEST_REST = timedelta(seconds=50), timedelta(minutes=12)
 _REST_AFTER_FAILURE = timedelta(seconds=30)
 
 

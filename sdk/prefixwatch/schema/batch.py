@@ -162,6 +162,8 @@ def _unfold(entry: _Entry, envelope: _Decoded, toolsets: _Toolsets) -> Fingerpri
     }
     if not entry.call.id:
         raise ValueError("the call has no id")
+    if "\0" in "".join(entry.call.labels):
+        raise ValueError("its id, its model or one of its labels holds a NUL character")
     if any(one.index >= lengths[one.section] for one in entry.call.breakpoints):
         raise ValueError("a cache breakpoint points past its section")
     if (runs := tuple(entry.tools)) not in toolsets:

@@ -32,7 +32,8 @@ _NO_NUL = r"^[^\x00]*$"
 
 Label = Annotated[str, Meta(max_length=MAX_LABEL, pattern=_NO_NUL)]
 Word = Annotated[str, Meta(max_length=MAX_LABEL)]
-"""Never stored as a text column, so it need not be searched for NUL, which doubles the cost of decoding a block."""
+"""It is not searched for NUL on each decoding, which costs more than all else. One that a text column may come to hold
+must be among `Fingerprint.labels`."""
 Hash = Annotated[bytes, Meta(min_length=HASH_SIZE, max_length=HASH_SIZE)]
 LooseHash = Annotated[bytes, Meta(max_length=HASH_SIZE)]
 Count = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
@@ -164,7 +165,7 @@ class Pass(Struct, frozen=True, array_like=True, gc=False):
 
 class Reply(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     id: Word = ""
-    model: Label = ""
+    model: Word = ""
     usage: Usage | None = None
     evidence: Hashes = ()
     weak_evidence: Hashes = ()
@@ -184,7 +185,7 @@ class Reply(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     extra_passes: Annotated[tuple[Pass, ...], Meta(max_length=MAX_PASSES)] = ()
     unbilled: bool = False
     """It was refused before any output, for a reason that the provider does not charge for."""
-    back_end: Label = ""
+    back_end: Word = ""
     """Who served it, where a router says so."""
     web_searches: Count = 0
     file_searches: Count = 0
@@ -204,20 +205,20 @@ class ServerState(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Fingerprint(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    id: Annotated[str, Meta(max_length=MAX_ID, pattern=_NO_NUL)]
+    id: Annotated[str, Meta(max_length=MAX_ID)]
     micros: Annotated[int, Meta(ge=0, le=LATEST_TIME)]
     """When it was sent, since the epoch. Without `timed`, this only gives its place in the order."""
     timed: bool
-    api: Label
-    host: Label
-    model: Label
+    api: Word
+    host: Word
+    model: Word
     reply: Reply
     status: Annotated[int, Meta(ge=0, le=999)] | None = None
     """0 where no answer came."""
-    environment: Label = ""
-    agent: Label = ""
-    release: Label = ""
-    conversation: Label = ""
+    environment: Word = ""
+    agent: Word = ""
+    release: Word = ""
+    conversation: Word = ""
     breakpoints: Annotated[tuple[Breakpoint, ...], Meta(max_length=MAX_BREAKPOINTS)] = ()
     settings: Annotated[dict[Label, Label], Meta(max_length=MAX_SETTINGS)] = {}
     """Settings that bear on some provider's cache. A value that could hold text is `#` and a hash."""
@@ -235,7 +236,7 @@ class Fingerprint(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     tags: Annotated[dict[TagKey, Label], Meta(max_length=MAX_TAGS)] = {}
     first_byte_ms: Annotated[int, Meta(ge=0, le=MAX_WAIT_MS)] | None = None
     """Only of a stream. The first byte of any other reply comes when all of it has been generated."""
-    framework: Label = ""
+    framework: Word = ""
     whole_reply_ms: Annotated[int, Meta(ge=0, le=MAX_WAIT_MS)] | None = None
     """How long a reply took that was no stream."""
 
@@ -243,6 +244,11 @@ class Fingerprint(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
         """Where in the request the message is that holds this block of the history."""
         message = self.history_offset + sum(block.opens_message for block in self.history[: place + 1]) - 1
         return f"{self.history_path}[{message}]"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        route = self.api, self.host, self.model, self.reply.model, self.reply.back_end
+        return self.id, *route, self.environment, self.agent, self.release, self.conversation, self.framework
 
     @property
     def failed(self) -> bool:

@@ -65,10 +65,13 @@ class Sizes:
         if not (known := memory.heads.get(self._head.loose_key)) or self.usage.call.continues_state:
             return
         (short_bytes, short_tokens), (long_bytes, long_tokens), shown = known
-        tokens = guess = short_tokens * self.head / max(1, self.head + short_bytes)
-        if long_bytes - short_bytes >= max(_SMALLEST_SPREAD, short_bytes / 4):
-            tokens = short_tokens - short_bytes * (long_tokens - short_tokens) / (long_bytes - short_bytes)
-        self.head_tokens = min(shown or min(max(tokens, guess / 2), guess * 2, short_tokens), self.total)
+        tokens: float = shown
+        if not shown:
+            tokens = guess = short_tokens * self.head / max(1, self.head + short_bytes)
+            if long_bytes - short_bytes >= max(_SMALLEST_SPREAD, short_bytes / 4):
+                tokens = short_tokens - short_bytes * (long_tokens - short_tokens) / (long_bytes - short_bytes)
+            tokens = min(max(tokens, guess / 2), guess * 2, short_tokens)
+        self.head_tokens = min(tokens, self.total)
 
     def tokens(self, weight: float) -> int:
         if weight <= self.head:

@@ -227,11 +227,13 @@ class Reach:
 
     def without_notes(self) -> tuple[tuple[int, int], ...]:
         """As a tip has them. A block of the model's is no passing note."""
-        prompt, length = self.prompt, len(self.prompt.call.roles)
+        sizes, call = self.prompt.sizes, self.prompt.call
         found: list[tuple[int, int]] = []
-        while length > 1 and len(found) < _MOST_NOTES and prompt.call.roles[length - 1] != "m":
+        length, weight = len(call.roles), sizes.weight_before(sizes.usage.end)
+        while length > 1 and len(found) < _MOST_NOTES and call.roles[length - 1] != "m":
             length -= 1
-            found.append((self._chain(length), prompt.sizes.tokens_before(prompt.usage.point("history", length))))
+            weight -= call.fingerprint.history[length].size
+            found.append((self._chain(length), sizes.tokens(weight)))
         return tuple(found)
 
 
