@@ -24,7 +24,6 @@ class Bill:
         """`predicted` and `entries` are what its own breakpoints read and leave."""
         self.reach, self._rates, self._entries = reach, rates, entries
         prompt, usage = reach.prompt, reach.prompt.usage
-        self._repaired_by = reach.opening.repaired.causes if reach.opening.repaired and reach.repaired_tokens else ()
         self.place = _PLACES[self._nearest_policy()]
         self.sent = POLICIES[self.place]
         if not usage.needs_breakpoints:
@@ -46,7 +45,7 @@ class Bill:
         # Within the estimate's error, the model's own figure makes that error cancel against other policies.
         self._read_as_sent = predicted if usage.needs_breakpoints and abs(self.read - predicted) <= slack else self.read
         needs = [self.obstacle] if self.obstacle and self.obstacle != UNEXPLAINED else []
-        needs += [*reach.carried, *self._repaired_by]
+        needs += [*reach.carried, *reach.repaired_by]
         for source in reach.own + reach.shared:
             needs += source.needs
         self.causes = tuple(sorted([*dict.fromkeys(needs)][:_MOST_CAUSES])) if needs else ()
@@ -94,7 +93,7 @@ class Bill:
         for cause in repaired if reach.carried else ():
             added, inherited = added + reach.carried.get(cause, 0), inherited + reach.inherited.get(cause, 0)
         total, end, shared = prompt.sizes.total + added, prompt.cacheable(reach.end_tokens + added), reach.shared_tokens
-        if self._repaired_by and repaired.issuperset(self._repaired_by):
+        if reach.repaired_by and repaired.issuperset(reach.repaired_by):
             shared = reach.repaired_tokens
         plain = write = write_long = rates.input
         if prompt.usage.needs_breakpoints:

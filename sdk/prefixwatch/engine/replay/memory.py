@@ -52,6 +52,8 @@ class Cut(Struct, array_like=True, gc=False):
     """A prefix that conversations may share."""
 
     key: int
+    lead: int
+    """Another key, under which a call of an earlier stretch may have left it, or 0."""
     weight: float
     """Its bytes, with those of tools weighted by their density."""
     causes: tuple[str, ...] = ()
@@ -60,8 +62,8 @@ class Cut(Struct, array_like=True, gc=False):
 
 class Opening(Struct, array_like=True, gc=False):
     as_sent: list[Cut]
-    """One, where a breakpoint must mark it. An automatic cache has one for each degree of sharing."""
-    repaired: Cut | None
+    repaired: list[Cut]
+    """One each, where a breakpoint must mark it. An automatic cache has one for each degree of sharing."""
     recurring_weight: float
     """Of the prefix that recurs as the text stands."""
     family: int

@@ -6,6 +6,7 @@ A prompt's opening is a row of *units*: its tool list, the chunks of its large t
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -13,15 +14,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from prefixwatch.engine.replay.layout import MOSTLY, Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
 
 _MOST_BLOCKS = 200
-_READ_SAVES, _WRITE_COSTS = 0.9, 0.25  # of the input price; only to choose between places, never to price
-_WORTH_SPLITTING = 0.05
 _SMALL_BLOCK = 1024
-_MOSTLY, _NEARLY_ALL = 0.7, 0.9
+_NEARLY_ALL = 0.9
 _HIDDEN_AT_EDGE = 96
 """Bytes of fixed text that share a chunk with the varying text beside them, on average at the least."""
 
@@ -41,12 +41,13 @@ class Sharing:
     """Count all of an hour's openings, then weigh them, and only then ask for their cuts."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self.memory = memory
+        self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
 
     def notice(self, sizes: Sizes) -> None:
         """Finds the system blocks that differ from call to call by nothing but a few dates, numbers or ids."""
-        known = self._memory.system_blocks
+        known = self.memory.system_blocks
         for block in sizes.usage.call.fingerprint.system:
             if block.own_masked:
                 exact, chunks, lines, is_volatile = known.get(key := int.from_bytes(block.masked)) or (b"",) * 3 + (
@@ -68,11 +69,14 @@ class Sharing:
         return parts
 
     def count(self, openings: Iterable[Sequence[Part]]) -> None:
-        found: Counter[int] = Counter()
         for parts in openings:
-            found.update({unit for part in parts for unit in (*part.units, part.masked)})
-        known = self._memory.recurrences
-        known.update({unit: known.get(unit, 0) + count for unit, count in found.items()})
+            self._found.update({unit for part in parts for unit in (*part.units, part.masked)})
+        known = self.memory.recurrences
+        known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
+
+    def is_known(self, unit: int) -> bool:
+        """Whether an earlier stretch had it."""
+        return self.memory.recurrences[unit] > self._found[unit]
 
     def _units_of(self, block: Block) -> tuple[Sequence[int], Sequence[float]]:
         if not block.chunks:
@@ -86,63 +90,15 @@ class Sharing:
 
     def _masked(self, section: Section, block: Block) -> int:
         key = int.from_bytes(block.masked) if section == "system" and block.own_masked else 0
-        return key if key and self._memory.system_blocks[key][3] else 0
-
-
-class _Layout:
-    """An opening's units in some order, with the two places where its shared breakpoint may go."""
-
-    def __init__(
-        self, units: Sequence[int], weights: Sequence[float], counts: Sequence[int], stops: Sequence[int]
-    ) -> None:
-        """`counts` never rise. `stops` are the ends of blocks, where a breakpoint needs no block to be split."""
-        self.units, self.ends = units, [0.0, *accumulate(weights)]
-        self.levels: list[int] = []
-        """The lengths at which fewer conversations go on alike."""
-        self.wide = self.deep = length = 0
-        """What at least half as many share as share anything, and what it pays best to mark."""
-        self._gains = {0: 0.0}
-        for count, run in groupby(counts):
-            if count < 2:
-                break
-            length += len(list(run))
-            stop = max((stop for stop in stops if stop <= length), default=0)
-            place = stop if self.ends[length] - self.ends[stop] < _WORTH_SPLITTING * self.ends[length] else length
-            self.levels.append(length)
-            self._gains.setdefault(place, self.ends[place] * (_READ_SAVES * (count - 1) - _WRITE_COSTS) / count)
-            self.deep = max(self.deep, place, key=self._gains.__getitem__)
-            self.wide = self.deep if 2 * count >= counts[0] else self.wide
-
-    def weigh(self, template: int, memory: Memory) -> None:
-        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
-        if self.deep > self.wide:
-            gain += self._gains[self.deep] - self._gains[self.wide]
-            memory.templates[template] = gain, share + self.ends[self.deep] / self.ends[-1], deeper + 1, others
-        else:
-            memory.templates[template] = gain, share, deeper, others + 1
-
-    def choose(self, template: int, memory: Memory) -> tuple[int, float]:
-        """The length and the weight before the breakpoint, by one rule for all of the template's calls.
-
-        If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
-        """
-        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
-        usual = self.ends[-1] * share / (deeper or 1)
-        if gain <= others * (_WRITE_COSTS * usual + self._gains[self.wide]) or not deeper:
-            return self.wide, self.ends[self.wide]
-        if self.deep > self.wide or self.ends[self.deep] >= _MOSTLY * usual:
-            return self.deep, self.ends[self.deep]
-        return len(self.units), usual
-
-    def key(self, length: int) -> int:
-        return xxh3_64_intdigest(array("Q", self.units[:length]))
+        return key if key and self.memory.system_blocks[key][3] else 0
 
 
 class Layouts:
     """One opening as it was sent, and with volatile values out and its text ordered by how widely it is shared."""
 
-    def __init__(self, sizes: Sizes, parts: Sequence[Part], memory: Memory) -> None:
-        self._sizes, self._memory, counts = sizes, memory, memory.recurrences
+    def __init__(self, sizes: Sizes, parts: Sequence[Part], sharing: Sharing) -> None:
+        self._sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
+        lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=not sizes.usage.needs_breakpoints)
         # A block may have a clock, and words of one conversation's own as well. Its chunks then tell more.
         self.parts = parts = [
             part._replace(masked=0)
@@ -155,7 +111,7 @@ class Layouts:
         stops = [*accumulate(len(part.units) for part in parts)]
         found = [*map(counts.__getitem__, units)]
         self._head_length = sum(len(part.units) for part in parts if part.section != "history")
-        self.as_sent = _Layout(units, weights, [*accumulate(found, min)], stops)
+        self.as_sent = lay_out(units, weights, [*accumulate(found, min)], stops)
         self._volatile = {part.masked for part in parts if part.masked}
         if self._volatile:
             pairs = [pair for part in parts for pair in _without_values(part)]
@@ -167,10 +123,12 @@ class Layouts:
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
             found[self._in_place.index(_unit(sizes.usage.call.toolset.loose_digest))] = max(found)
         # Among equals the hash decides, so that sections which come in any order are one text.
-        ranked = _recurring(sorted(zip(found, self._in_place, weights, strict=True), reverse=True))
-        rest = 1, self.as_sent.key(len(units)), sum(weights) - sum(weight for _, _, weight in ranked)
+        ranked = _recurring(every := sorted(zip(found, self._in_place, weights, strict=True), reverse=True))
+        self._first_new = next((unit for count, unit, _ in every if count < 2), self.as_sent.key(len(units)))
+        """It stands for all that does not recur."""
+        rest = 1, self._first_new, sum(weights) - sum(weight for _, _, weight in ranked)
         ordered_counts, ordered, ordered_weights = zip(*ranked, rest, strict=True)
-        self.repaired = _Layout(ordered, ordered_weights, ordered_counts, ())
+        self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         call = sizes.usage.call
         shape = f"{len(call.fingerprint.system)} {ordered[0] if ranked else 0}".encode()
         self._template = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
@@ -189,28 +147,36 @@ class Layouts:
             return self._head_length, self.as_sent.ends[self._head_length]
         return length, weight
 
-    def shared_units(self) -> tuple[set[int], float]:
-        length, weight = self.repaired.choose(self._template ^ 1, self._memory)
-        return set(self.repaired.units[:length]), weight
+    def shared_units(self) -> set[int]:
+        return set(self.repaired.units[: self.repaired.choose(self._template ^ 1, self._memory)[0]]) - {self._first_new}
 
-    def opening(self) -> Opening:
-        layout = self.as_sent
-        places = [self.marked()]
-        if not self._sizes.usage.needs_breakpoints:
-            places = [(length, layout.ends[length]) for length in sorted({*layout.levels[-3:], self._head_length})]
-        shared, weight = self.shared_units()
+    def _repaired_cut(self, length: int, weight: float) -> Cut:
+        shared = set(self.repaired.units[:length]) - {self._first_new}
+        key, lead = self.repaired.keys(length)
+        if length == len(shared):  # the order of the levels may change with their counts
+            key = xxh3_64_intdigest(array("Q", sorted(shared)))
         for part in self.parts:
             is_shared = bytes(map(shared.__contains__, part.units))
             weight += _HIDDEN_AT_EDGE * (is_shared.count(b"\0\1") + is_shared.count(b"\1\0")) * (not part.masked)
         causes = ["system.volatile"] if shared & self._volatile else []
-        if not causes or not shared.issuperset(self._in_place[: len(shared)]):
+        if not causes or length > len(shared) or not shared.issuperset(self._in_place[:length]):
             causes.append("varying_first")
-        repaired = Cut(xxh3_64_intdigest(array("Q", sorted(shared))), weight, tuple(causes)) if shared else None
+        return Cut(key, lead, weight, tuple(causes))
+
+    def opening(self) -> Opening:
+        layout, repaired = self.as_sent, self.repaired
+        recurring = layout.choose(self._template, self._memory)
+        places, moved = [self.marked()], [repaired.choose(self._template ^ 1, self._memory)]
+        if not self._sizes.usage.needs_breakpoints:
+            lengths = {*layout.levels[-3:], self._head_length}
+            places = sorted(({length: layout.ends[length] for length in lengths} | dict([recurring])).items())
+            moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), *moved})
+        shared = set(repaired.units[: moved[-1][0]]) - {self._first_new}
         system = [pair for part in self.parts if part.section == "system" for pair in _without_values(part)]
         return Opening(
-            [Cut(layout.key(length), weight) for length, weight in places if length],
-            repaired,
-            layout.choose(self._template, self._memory)[1],
+            [Cut(*layout.keys(length), weight) for length, weight in places if length],
+            [self._repaired_cut(length, weight) for length, weight in moved if length],
+            recurring[1],
             max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0),
             sum(weight for unit, weight in system if unit not in shared),
         )
@@ -240,6 +206,6 @@ def _differs_little(block: Block, chunks: bytes, lines: bytes) -> bool:
     """A table of figures also differs by numbers alone, but is no fixed text with a value in it."""
     if block.chunks and chunks:
         changed = sum(map(chunk_size, set(block.chunk_ids) - set(replace(block, chunks=chunks).chunk_ids)))
-        return changed <= max(_SMALL_BLOCK / 2, (1 - _MOSTLY) * block.size)
+        return changed <= max(_SMALL_BLOCK / 2, (1 - MOSTLY) * block.size)
     changed_bytes = sum(one != other for one, other in zip(block.lines, lines, strict=False))
-    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, (1 - _MOSTLY) * len(lines))
+    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, (1 - MOSTLY) * len(lines))

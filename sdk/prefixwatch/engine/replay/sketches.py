@@ -12,7 +12,7 @@ _MOST_SEGMENTS = 40
 
 def sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
     usage, sent = sizes.usage, sizes.usage.call.fingerprint
-    shared, (marked, _) = layouts.shared_units()[0], layouts.marked()
+    shared, (marked, _) = layouts.shared_units(), layouts.marked()
     segments: list[Segment] = []
     weight, length, shared_path, shared_offset, shared_place = 0.0, 0, "", 0, 0
     for part in layouts.parts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -43,6 +44,7 @@ class Reach:
         self.own: list[Source] = []
         """Found through the breakpoint at the end."""
         self.shared_tokens = self.repaired_tokens = 0
+        self.repaired_by: tuple[str, ...] = ()
         self.end_tokens = prompt.sizes.tokens_before(prompt.usage.end)
         self.inherited: dict[str, int] = {}
         self.carried: dict[str, int] = {}
@@ -81,27 +83,33 @@ class Reach:
 
     def _add_shared(self) -> None:
         prompt, opening, call = self.prompt, self.opening, self.prompt.call
-        entries, now, tools = self._memory.shared, prompt.now, call.toolset.visible_digest
-        back_end = call.fingerprint.reply.back_end
-        details = prompt.readable_at, prompt.keep_for, 0, 0, call.stream, tools, back_end, prompt.cache_key
+        now, tools, back_end = prompt.now, call.toolset.visible_digest, call.fingerprint.reply.back_end
+        used = now, prompt.readable_at, prompt.keep_for, 0, 0, call.stream, tools, back_end, prompt.cache_key
         exact = xxh3_64_intdigest(tools, prompt.route)
         for cut in opening.as_sent:
             if tokens := self._tokens(cut):
                 self.shared_tokens = tokens
-                if same := use(entries, cut.key ^ exact, now, *details):
+                if same := self._use(cut, exact, used):
                     self._add(self.shared, tokens, same)
-                if like := use(entries, cut.key ^ prompt.cache, now, *details):
+                if like := self._use(cut, prompt.cache, used):
                     self.last_sharer, self.pause = like, now - like.last_used
                     if needs := self._differences(like):
                         self._add(self.shared, tokens, like, needs)
-        if opening.repaired and (tokens := self._tokens(opening.repaired)):
-            like = use(entries, opening.repaired.key ^ prompt.cache ^ 1, now, *details)
-            same_use = like and self.last_sharer and like.wait(now) == self.last_sharer.wait(now)
-            if opening.repaired.weight > opening.recurring_weight + _WORTH_MOVING or (like and not same_use):
-                self.repaired_tokens = tokens
-                if like:
-                    self.last_sharer, self.pause = self.last_sharer or like, now - like.last_used
-                    self._add(self.shared, tokens, like, (*opening.repaired.causes, *self._differences(like)))
+        for cut in opening.repaired:
+            if tokens := self._tokens(cut):
+                like = self._use(cut, prompt.cache ^ 1, used)
+                same_use = like and self.last_sharer and like.wait(now) == self.last_sharer.wait(now)
+                if cut.weight > opening.recurring_weight + _WORTH_MOVING or (like and not same_use):
+                    self.repaired_tokens, self.repaired_by = tokens, cut.causes
+                    if like:
+                        self.last_sharer, self.pause = self.last_sharer or like, now - like.last_used
+                        self._add(self.shared, tokens, like, (*cut.causes, *self._differences(like)))
+
+    def _use(self, cut: Cut, cache: int, used: tuple[Any, ...]) -> Entry | None:
+        entries = self._memory.shared
+        if cut.lead and (left := entries.pop(cut.lead ^ cache, None)):
+            entries.setdefault(cut.key ^ cache, left)
+        return use(entries, cut.key ^ cache, *used)
 
     def _tokens(self, cut: Cut) -> int:
         return self.prompt.cacheable(self.prompt.sizes.tokens(cut.weight))

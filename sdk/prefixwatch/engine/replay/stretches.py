@@ -19,7 +19,7 @@ from prefixwatch.times import HOUR_MICROS
 
 STRETCH_CALLS, _STRETCH_BLOCKS = 2000, 2_000_000
 """What an agent's conversations share is learnt from the past, and from all of a stretch before it is replayed."""
-_NO_OPENING = Opening([], None, 0, 0, 0)
+_NO_OPENING = Opening([], [], 0, 0, 0)
 _T = TypeVar("_T")
 Replayed = tuple[Judged, Result]
 
@@ -89,7 +89,7 @@ def _lay_out(calls: Sequence[tuple[Sizes, Result]], memory: Memory) -> dict[str,
             fresh.append((sizes, result))
     parts = [sharing.parts_of(sizes, with_history=result.root == result.id) for sizes, result in fresh]
     sharing.count(parts)
-    layouts = {result.id: Layouts(sizes, own, memory) for (sizes, result), own in zip(fresh, parts, strict=True)}
+    layouts = {result.id: Layouts(sizes, own, sharing) for (sizes, result), own in zip(fresh, parts, strict=True)}
     for layout in layouts.values():
         layout.weigh()
     return layouts

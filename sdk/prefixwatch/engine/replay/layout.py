@@ -1,0 +1,89 @@
+"""An opening's units in some order, and the places in it where a shared prefix may end."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import accumulate, groupby
+
+from xxhash import xxh3_64_intdigest
+
+from prefixwatch.engine.replay.memory import Memory
+
+_READ_SAVES, _WRITE_COSTS = 0.9, 0.25  # of the input price; only to choose between places, never to price
+_WORTH_SPLITTING = _WORTH_ORDERING = 0.05
+MOSTLY = 0.7
+_UNFINISHED = 2
+
+
+class Layout:
+    def __init__(
+        self,
+        units: Sequence[int],
+        weights: Sequence[float],
+        counts: Sequence[int],
+        stops: Sequence[int],
+        is_known: Callable[[int], bool],
+        *,
+        is_automatic: bool,
+    ) -> None:
+        """`counts` never rise. `stops` are the ends of blocks, where a breakpoint needs no block to be split.
+
+        `is_known` tells whether an earlier stretch had a unit.
+        """
+        self.units, self.ends, self._is_automatic = units, [0.0, *accumulate(weights)], is_automatic
+        self.levels: list[int] = []
+        """The lengths at which fewer conversations go on alike."""
+        self.wide = self.deep = length = 0
+        """What at least half as many share as share anything, and what it pays best to mark."""
+        self._gains, self._deep_from = {0: 0.0}, 0
+        for count, run in groupby(counts):
+            if count < 2:
+                break
+            start, length = length, length + len(list(run))
+            stop = max((stop for stop in stops if stop <= length), default=0)
+            place = stop if self.ends[length] - self.ends[stop] < _WORTH_SPLITTING * self.ends[length] else length
+            self.levels.append(length)
+            self._gains.setdefault(place, self._gain(place, 1 if is_known(units[length - 1]) else 1 - 1 / count))
+            if self._gains[place] > self._gains[self.deep]:
+                self.deep, self._deep_from = place, start
+            self.wide = self.deep if 2 * count >= counts[0] else self.wide
+
+    def _gain(self, place: int, reads: float) -> float:
+        """For each call, if this share of them finds the prefix cached. An automatic cache has all shorter ones too."""
+        if self._is_automatic:
+            return self._gains[self.deep] + (self.ends[place] - self.ends[self.deep]) * _READ_SAVES * reads
+        return self.ends[place] * (_READ_SAVES * reads - _WRITE_COSTS * (1 - reads))
+
+    def weigh(self, template: int, memory: Memory) -> None:
+        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
+        if self.deep > self.wide:
+            gain += self._gains[self.deep] - self._gains[self.wide]
+            memory.templates[template] = gain, share + self.ends[self.deep] / self.ends[-1], deeper + 1, others
+        else:
+            memory.templates[template] = gain, share, deeper, others + 1
+
+    def choose(self, template: int, memory: Memory) -> tuple[int, float]:
+        """The length and the weight before the breakpoint, by one rule for all of the template's calls.
+
+        If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
+        """
+        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
+        usual = self.ends[-1] * share / (deeper or 1)
+        in_vain = _WORTH_ORDERING * usual if self._is_automatic else _WRITE_COSTS * usual + self._gains[self.wide]
+        if gain <= others * in_vain or not deeper:
+            return self.wide, self.ends[self.wide]
+        if self.deep > self.wide or self.ends[self.deep] >= MOSTLY * usual:
+            return self.deep, self.ends[self.deep]
+        return len(self.units), usual
+
+    def key(self, length: int) -> int:
+        return xxh3_64_intdigest(array("Q", self.units[:length]))
+
+    def keys(self, length: int) -> tuple[int, int]:
+        """A cut's key, and its lead.
+
+        A call that marks a document before it is seen to recur cannot tell where it ends. So it leaves it under a
+        key of all that is known to recur and one unit more, which is the lead of those who come later.
+        """
+        if length == len(self.units) and length > self.deep:
+            return self.key(max(self.levels, default=0) + 1) ^ _UNFINISHED, 0
+        return self.key(length), self.key(self._deep_from + 1) ^ _UNFINISHED if length == self.deep > self.wide else 0
