@@ -26,7 +26,7 @@ _PASS_OVER_LOADING = 10
 """A pass lasts at least this many times as long as its checkpoint took to load."""
 _SETTLED_AFTER = timedelta(minutes=2)
 _LATENESS_SAMPLE = 1000
-_SMALL_REST_PER_CALL, _REST_PER_CALL = timedelta(milliseconds=25), timedelta(milliseconds=100)
+_REST_PER_CALL = timedelta(milliseconds=100)
 _CALLS_PER_RUN, _REMEMBERED_PER_CALL = 100, 20
 """What a run costs in itself, and what its checkpoint does, in replayed calls."""
 _SMALL_PROJECT = 20_000
@@ -39,6 +39,8 @@ class _State(Struct):
     memory: Memory
     ledgers: list[Ledger]
     """Of the calls of the next one's hour that came before it."""
+    begun_hour: int | None = None
+    """That of the last stretch."""
 
 
 _unpack_state = unpacker(_State)
@@ -77,9 +79,9 @@ def replay_some(progress: Progress, now: datetime) -> None:
         with commit(progress, ledgers_version=progress.ledgers_version + review.has_corrections):
             review.save(now)
     found = steps.find(progress.project_id, hours) if hours else []
-    is_small, crowding = progress.analysed <= _SMALL_PROJECT, pacing.crowding(now)
-    per_call, longest = (_SMALL_REST_PER_CALL, _LONGEST_SMALL_REST) if is_small else (_REST_PER_CALL, _LONGEST_REST)
-    rests_until = min(rested_until + waste * per_call * crowding, now + min(longest * crowding, _LONGEST_REST))
+    longest = _LONGEST_SMALL_REST if progress.analysed <= _SMALL_PROJECT else _LONGEST_REST
+    crowding = pacing.crowding(now)
+    rests_until = min(rested_until + waste * _REST_PER_CALL * crowding, now + min(longest * crowding, _LONGEST_REST))
     with commit(progress, is_replaying=False, replay_rests_until=rests_until, replay_waste=0):
         steps.record(progress.project_id, found, now)
 
@@ -103,7 +105,8 @@ class _Pass:
 
     def __init__(self, progress: Progress, now: datetime) -> None:
         self._project_id, self._below = progress.project_id, progress.replayed_below
-        self._progress, self._catalog, self._now = progress, progress.catalog, now
+        self._progress, self._now = progress, now
+        self._loader = replayed.Loader(progress.project_id, progress.catalog)
         self.books: list[LedgerBook] = []
         self.checkpoints: list[Checkpoint] = []
         started, is_continued = time.thread_time(), progress.replay_waste > 0
@@ -118,9 +121,8 @@ class _Pass:
         latest = calls.aggregate(latest=Max("charted_micros"))["latest"] or 0
         settled = min(latest, to_micros(self._now - self._lateness()))
         has_settled = False
-        for count, stretch in enumerate(
-            replayed.stretches_of(ledgers.ids_within(calls, 0, self._below), self._state.next_call)
-        ):
+        wanted, state = ledgers.ids_within(calls, 0, self._below), self._state
+        for count, stretch in enumerate(replayed.stretches_of(wanted, state.next_call, state.begun_hour)):
             book = self._turn_to(stretch[0].charted_micros // HOUR_MICROS)
             is_over = count > 0 and time.thread_time() >= self._deadline
             is_unsettled = stretch[-1].charted_micros >= settled
@@ -169,9 +171,10 @@ class _Pass:
         self._state.ledgers = []
 
     def _replay(self, stretch: Sequence[Place], book: LedgerBook) -> None:
-        if calls := replayed.load(self._project_id, self._catalog, stretch):
+        if calls := self._loader.load(stretch):
             sealed = {place.name for place in stretch if place.id < book.sealed_below}
             self._state.ledgers = merged([*self._state.ledgers, *replay_stretch(calls, self._state.memory, sealed)], 1)
+        self._state.begun_hour = book.hour
         self.wasted += sum(place.id < book.counted_below for place in stretch)
 
     def _save_state_before(self, call: Place) -> None:

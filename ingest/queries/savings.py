@@ -130,9 +130,10 @@ class Savings:
         return calls, wanted
 
     def _replay(self, calls: QuerySet[Call], wanted: QuerySet[Call]) -> Iterator[Ledger]:
-        counted, memory, catalog = set(wanted.values_list("pk", flat=True)), Memory(), self._project.catalog
+        counted, memory = set(wanted.values_list("pk", flat=True)), Memory()
+        loader = replayed.Loader(self._project.pk, self._project.catalog)
         for stretch in replayed.stretches_of(calls):
-            if loaded := replayed.load(self._project.pk, catalog, stretch):
+            if loaded := loader.load(stretch):
                 yield from replay_stretch(loaded, memory, {one.name for one in stretch if one.id not in counted})
 
 

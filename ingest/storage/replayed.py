@@ -1,6 +1,7 @@
 """Stored calls as the replay takes them: in the order in which they are charted, a stretch at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import starmap
 from operator import attrgetter
 
@@ -18,7 +19,8 @@ from prefixwatch.engine import CallMaker, Judged, in_stretches
 from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.result import Result
 
-_PAGE = 4100
+_PAGE = 2100
+_CALLS_REMEMBERED = 2000
 _BLOBS = "SELECT name, packed_fingerprint, packed_state, packed_result FROM ingest_call WHERE id"
 _labels_of = attrgetter(*SERIES_LABELS)
 
@@ -35,26 +37,37 @@ class Place(Struct, array_like=True, gc=False):
     series_id: int
 
 
-def stretches_of(calls: QuerySet[Call], start: Place | None = None) -> Iterator[list[Place]]:
-    return in_stretches(_places(calls, start), lambda place: (place.charted_micros, place.depth))
+def stretches_of(
+    calls: QuerySet[Call], start: Place | None = None, begun_hour: int | None = None
+) -> Iterator[list[Place]]:
+    return in_stretches(_places(calls, start), attrgetter("charted_micros", "depth"), begun_hour)
 
 
-def load(project_id: int, catalog: Catalog, stretch: Sequence[Place]) -> list[tuple[Judged, Result]]:
-    """With their labels capped as in the rollups. A call whose own time is of no use has none."""
-    rows = sql.select_among(_BLOBS, [place.id for place in stretch])
-    fingerprints = StoredCalls(project_id, 0).fingerprints([row[:2] for row in rows])
-    series = Series.objects.filter(pk__in={place.series_id for place in stretch}).values_list("pk", *SERIES_LABELS)
-    blobs, labels = {row[0]: row for row in rows}, {row[0]: row[1:] for row in series}
-    maker, calls = CallMaker(catalog), []
-    for place in stretch:
-        if call := fingerprints.get(place.name):
-            _, _, state, packed_result = blobs[place.name]
-            if _labels_of(result := view_result(packed_result)) != labels[place.series_id]:
-                result = replace(result, **dict(zip(SERIES_LABELS, labels[place.series_id], strict=True)))
-            if place.micros != place.charted_micros:
-                call, result = replace(call, micros=place.charted_micros, timed=False), replace(result, time=None)
-            calls.append((Judged(maker.make(call), unpack_state(state)), result))
-    return calls
+class Loader:
+    """Stretches in a row share most of their tools and histories, which it reads once."""
+
+    def __init__(self, project_id: int, catalog: Catalog) -> None:
+        self._project_id, self._catalog, self._calls_left = project_id, catalog, 0
+        self._labels = cache(lambda series_id: Series.objects.values_list(*SERIES_LABELS).get(pk=series_id))
+
+    def load(self, stretch: Sequence[Place]) -> list[tuple[Judged, Result]]:
+        """With their labels capped as in the rollups. A call whose own time is of no use has none."""
+        if self._calls_left <= 0:
+            self._archive, self._maker = StoredCalls(self._project_id, 0), CallMaker(self._catalog)
+            self._calls_left = _CALLS_REMEMBERED
+        self._calls_left -= len(stretch)
+        rows = sql.select_among(_BLOBS, [place.id for place in stretch])
+        fingerprints, blobs = self._archive.fingerprints([row[:2] for row in rows]), {row[0]: row for row in rows}
+        calls = []
+        for place in stretch:
+            if call := fingerprints.get(place.name):
+                _, _, state, packed_result = blobs[place.name]
+                if _labels_of(result := view_result(packed_result)) != (labels := self._labels(place.series_id)):
+                    result = replace(result, **dict(zip(SERIES_LABELS, labels, strict=True)))
+                if place.micros != place.charted_micros:
+                    call, result = replace(call, micros=place.charted_micros, timed=False), replace(result, time=None)
+                calls.append((Judged(self._maker.make(call), unpack_state(state)), result))
+        return calls
 
 
 def _places(calls: QuerySet[Call], start: Place | None) -> Iterator[Place]:

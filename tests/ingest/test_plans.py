@@ -55,6 +55,7 @@ def sent_from(start, workload, name, **labels):
 @pytest.fixture
 def small_steps(monkeypatch):
     """So that this little traffic takes many stretches, pages and passes."""
+    monkeypatch.setattr(stretches, "FIRST_STRETCH_CALLS", 11)
     monkeypatch.setattr(stretches, "STRETCH_CALLS", 7)
     monkeypatch.setattr(replayed, "_PAGE", 5)
     monkeypatch.setattr(replaying, "PASS_SECONDS", 0)
@@ -63,8 +64,10 @@ def small_steps(monkeypatch):
 
 @pytest.fixture
 def replayed_calls(monkeypatch):
-    names, load = [], replayed.load
-    monkeypatch.setattr(replayed, "load", lambda *given: names.extend(one.name for one in given[-1]) or load(*given))
+    names, load = [], replayed.Loader.load
+    monkeypatch.setattr(
+        replayed.Loader, "load", lambda *given: names.extend(one.name for one in given[-1]) or load(*given)
+    )
     return names
 
 

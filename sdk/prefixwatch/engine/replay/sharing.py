@@ -170,6 +170,7 @@ class Layouts:
         if not self._sizes.usage.needs_breakpoints:
             lengths = {*layout.levels[-3:], self._head_length}
             places = sorted(({length: layout.ends[length] for length in lengths} | dict([recurring])).items())
+            recurring = recurring[0], min(recurring[1], layout.ends[layout.deep])
             moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), *moved})
         shared = set(repaired.units[: moved[-1][0]]) - {self._first_new}
         system = [pair for part in self.parts if part.section == "system" for pair in _without_values(part)]

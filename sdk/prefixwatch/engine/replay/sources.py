@@ -202,9 +202,9 @@ class Reach:
                     break
         use(entries, key, *used, 0, self.end_tokens)
         self._add_common_prefix()
-        if opening.family and call.last_turn:
+        if opening.family and opening.varying_weight and call.last_turn:
             persona = opening.family ^ prompt.cache ^ int.from_bytes(call.toolset.visible_digest[:8])
-            if self._result.parent is None and opening.varying_weight:
+            if self._result.parent is None:
                 self._add_other_persona(persona)
             use(entries, self.chain ^ persona, *used, 0, 0, b"", prompt.sizes.prefix)
 

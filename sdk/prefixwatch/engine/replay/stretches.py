@@ -17,8 +17,12 @@ from prefixwatch.schema.ledger import Ledger
 from prefixwatch.schema.result import Result
 from prefixwatch.times import HOUR_MICROS
 
-STRETCH_CALLS, _STRETCH_BLOCKS = 2000, 2_000_000
-"""What an agent's conversations share is learnt from the past, and from all of a stretch before it is replayed."""
+FIRST_STRETCH_CALLS, STRETCH_CALLS, _STRETCH_BLOCKS = 2000, 250, 2_000_000
+"""What an agent's conversations share is learnt from the past, and from all of a stretch before it is replayed.
+
+An hour's first stretch is long, to learn from. The others are short, since a live project's last one is replayed
+again as it grows, and since a short one stays in the processor's cache.
+"""
 _NO_OPENING = Opening([], [], 0, 0, 0)
 _T = TypeVar("_T")
 Replayed = tuple[Judged, Result]
@@ -31,17 +35,24 @@ def replay_calls(calls: Iterable[Replayed]) -> Iterator[Ledger]:
         yield from replay_stretch(stretch, memory)
 
 
-def in_stretches(calls: Iterable[_T], time_and_blocks: Callable[[_T], tuple[int, int]]) -> Iterator[list[_T]]:
-    """Cuts calls, which come in order, at each hour and wherever a stretch is full."""
+def in_stretches(
+    calls: Iterable[_T], time_and_blocks: Callable[[_T], tuple[int, int]], begun_hour: int | None = None
+) -> Iterator[list[_T]]:
+    """Cuts calls, which come in order, at each hour and wherever a stretch is full.
+
+    `begun_hour` is that of the stretch before these, if any.
+    """
     stretch: list[_T] = []
-    hour = blocks = 0
+    room = blocks = 0
     for call in calls:
         micros, own_blocks = time_and_blocks(call)
-        if stretch and (micros // HOUR_MICROS != hour or len(stretch) == STRETCH_CALLS or blocks > _STRETCH_BLOCKS):
-            yield stretch
-            stretch, blocks = [], 0
+        if (hour := micros // HOUR_MICROS) != begun_hour or len(stretch) == room or blocks > _STRETCH_BLOCKS:
+            if stretch:
+                yield stretch
+            room = STRETCH_CALLS if hour == begun_hour else FIRST_STRETCH_CALLS
+            stretch, blocks, begun_hour = [], 0, hour
         stretch.append(call)
-        hour, blocks = micros // HOUR_MICROS, blocks + own_blocks
+        blocks += own_blocks
     if stretch:
         yield stretch
 
