@@ -138,9 +138,8 @@ class _Pass:
 
     def _lateness(self) -> timedelta:
         """A call is sent once it has been answered, so a checkpoint that is more recent would seldom hold."""
-        recent = Call.objects.filter(
-            pk__range=(self._below - _LATENESS_SAMPLE, self._below), project_id=self._project_id
-        )
+        first = max(first_call_id(self._project_id), self._below - _LATENESS_SAMPLE)
+        recent = Call.objects.filter(pk__gte=first, pk__lt=self._below)
         longest = recent.aggregate(micros=Max(F("received_micros") - F("charted_micros"), default=0))["micros"]
         return min(timedelta(microseconds=longest), _SETTLED_AFTER)
 

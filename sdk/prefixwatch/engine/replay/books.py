@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Container
 
 from prefixwatch.engine.measures import counted_tokens
+from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.merging import BillsKey, added_pairs
 from prefixwatch.engine.replay.obstacles import CERTAIN
@@ -24,7 +25,8 @@ class Books:
         self._ledgers: dict[tuple[str, ...], Ledger] = {}
         self._rows: defaultdict[int, dict[BillsKey, list[_Rows]]] = defaultdict(dict)
         self._sketches: dict[int, tuple[float, Sizes, Layouts]] = {}
-        """Both by their ledger's identity."""
+        self._latest: dict[int, Prompt] = {}
+        """These three by their ledger's identity."""
         self._sharers: defaultdict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
 
     def enter(self, sizes: Sizes, result: Result) -> Ledger:
@@ -57,8 +59,7 @@ class Books:
     def add(self, ledger: Ledger, result: Result, bill: Bill) -> None:
         """Counts what was replayed."""
         reach, prompt, usage = bill.reach, bill.reach.prompt, bill.reach.prompt.usage
-        ledger.family, ledger.needs_breakpoints, ledger.ttls = usage.rules.family, usage.needs_breakpoints, prompt.ttls
-        ledger.framework = usage.call.fingerprint.framework
+        self._latest[id(ledger)] = prompt
         ledger.replayed_tokens += usage.total
         ledger.premiums = added_pairs(ledger.premiums, bill.premiums())
         ledger.mispredicted_tokens += abs(bill.read - bill.predicted)
@@ -87,6 +88,9 @@ class Books:
                 for (causes, situation), calls in self._rows[id(ledger)].items()
             ]
             ledger.shares_with = sorted(self._sharers[ledger.environment, ledger.agent])
+            if prompt := self._latest.get(id(ledger)):
+                ledger.family, ledger.framework = prompt.call.rules.family, prompt.call.fingerprint.framework
+                ledger.needs_breakpoints, ledger.ttls = prompt.usage.needs_breakpoints, prompt.ttls
             if drawn := self._sketches.get(id(ledger)):
                 ledger.sketch = sketch_of(*drawn[1:])
         return list(self._ledgers.values())

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
-_MOST_REMEMBERED = 100_000
+_MOST_REMEMBERED, _MOST_UNITS = 100_000, 600_000
 _AMPLE_COUNT = 64
 
 
@@ -81,8 +81,8 @@ class Tip(Struct, array_like=True, gc=False):
     back_end: str
     length: int
     chain: int
-    without_notes: tuple[tuple[int, int], ...]
-    """The hash and the tokens of its history less its last block, and less two, where those may be passing notes."""
+    without_notes: tuple[int, ...]
+    """The hash and the tokens of its history less its last block, then less two, where those may be passing notes."""
     total: int
     end_tokens: int
     """Up to its last stored block."""
@@ -91,7 +91,7 @@ class Tip(Struct, array_like=True, gc=False):
     """What it left in the cache as it was sent, and for how long."""
     opening: int
     """Its key in `Memory.openings`."""
-    carried: dict[str, int]
+    carried: dict[str, int] | None
     """For each repair, the tokens by which it would have made the prompt longer."""
     has_audio: bool
 
@@ -129,6 +129,8 @@ class Memory(Struct):
         # A tenth more than is needed, so that the sorting is seldom.
         if len(self.tips) > _MOST_REMEMBERED:
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_REMEMBERED * 9 // 10, None)))
+        if len(self.recurrences) > _MOST_UNITS:
+            self._forget_units(_MOST_UNITS * 2 // 3)
         for entries in (self.as_sent, self.shared, self.ends):
             if len(entries) > _MOST_REMEMBERED:
                 by_use = sorted((entry.last_used, key) for key, entry in entries.items())
@@ -163,8 +165,11 @@ class Memory(Struct):
         for key, (gain, share, deeper, others) in self.templates.items():
             if deeper + others > _AMPLE_COUNT:
                 self.templates[key] = gain / 2, share / 2, deeper / 2, others / 2
-        if len(counts := self.recurrences) > _MOST_REMEMBERED:
-            _forget(counts, sorted(counts, key=lambda unit: counts[unit] > 1), _MOST_REMEMBERED)
+        self._forget_units(_MOST_REMEMBERED)
+
+    def _forget_units(self, keep: int) -> None:
+        if len(counts := self.recurrences) > keep:
+            _forget(counts, sorted(counts, key=lambda unit: counts[unit] > 1), keep)
 
 
 def _forget(table: dict[Any, Any], in_order: list[Any], keep: int) -> None:

@@ -141,14 +141,14 @@ class Reach:
             return  # another model is another product, whose price says nothing of a saving
         tokens = parent.end_tokens
         if notes := self._notes_dropped(parent):
-            self.drops_note, tokens = True, parent.without_notes[notes - 1][1]
+            self.drops_note, tokens = True, parent.without_notes[2 * notes - 1]
             self._length -= notes
             self.end_tokens = prompt.sizes.tokens_before(prompt.usage.point("history", max(0, self._length)))
             changes = tuple(change for change in changes if change.part != "history")
         needs = ["handoff"] if result.verdict == "handoff" else [*dict.fromkeys(map(_cause, changes))]
         needs += ["back_end_changed"] * (parent.back_end != call.fingerprint.reply.back_end)
         self.is_intact = not needs
-        self.inherited = self.carried = parent.carried
+        self.inherited = self.carried = parent.carried or {}
         if costly := next(filter(_makes_longer, needs), None):
             if not self.carry(costly, parent):
                 return
@@ -168,10 +168,11 @@ class Reach:
         if sizes.prefix != parent.prefix:  # what is new in the system prompt goes into a message
             before = self._memory.systems[parent.prefix]
             kept += sizes.tokens(min(sizes.head, _new_bytes(call.fingerprint.system, before)))
-        carried = parent.carried | {cause: parent.carried.get(cause, 0) + max(0, round(kept) - sizes.total)}
+        inherited = parent.carried or {}
+        carried = inherited | {cause: inherited.get(cause, 0) + max(0, round(kept) - sizes.total)}
         fits = sizes.total + sum(carried.values()) <= min(_GROWTH * sizes.total, max(sizes.total, _LONGEST_PROMPT))
         fits &= not parent.has_audio  # what is kept would be priced as text, and audio costs several times that
-        self.inherited, self.carried = (parent.carried, carried) if fits else ({}, {})
+        self.inherited, self.carried = (inherited, carried) if fits else ({}, {})
         return fits
 
     def _notes_dropped(self, parent: Tip) -> int:
@@ -179,7 +180,9 @@ class Reach:
         call = self.prompt.call
         if call.continues_state or self._chain(parent.length) == parent.chain:
             return 0
-        for notes, (chain, tokens) in enumerate(parent.without_notes, 1):
+        for notes, (chain, tokens) in enumerate(
+            zip(parent.without_notes[::2], parent.without_notes[1::2], strict=True), 1
+        ):
             if tokens and self._chain(parent.length - notes) == chain:
                 return notes
         return 0
@@ -233,16 +236,16 @@ class Reach:
         is_there = self.own[0].wait <= parent.ttl and parent.left >= parent.end_tokens
         return min(parent.left, usage.total) if is_there and usage.last_entry == usage.end else 0
 
-    def without_notes(self) -> tuple[tuple[int, int], ...]:
+    def without_notes(self) -> tuple[int, ...]:
         """As a tip has them. A block of the model's is no passing note."""
         sizes, call = self.prompt.sizes, self.prompt.call
-        found: list[tuple[int, int]] = []
+        found: tuple[int, ...] = ()
         length, weight = len(call.roles), sizes.weight_before(sizes.usage.end)
-        while length > 1 and len(found) < _MOST_NOTES and call.roles[length - 1] != "m":
+        while length > 1 and len(found) < 2 * _MOST_NOTES and call.roles[length - 1] != "m":
             length -= 1
             weight -= call.fingerprint.history[length].size
-            found.append((self._chain(length), sizes.tokens(weight)))
-        return tuple(found)
+            found += self._chain(length), sizes.tokens(weight)
+        return found
 
 
 def _new_bytes(system: Sequence[Block], before: Sequence[bytes]) -> int:

@@ -128,6 +128,6 @@ def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
         left=left,
         ttl=ttl,
         opening=opening,
-        carried=reach.carried,
+        carried=reach.carried or None,
         has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
     )
