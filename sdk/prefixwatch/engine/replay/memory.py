@@ -10,6 +10,8 @@ from xxhash import xxh3_64_intdigest
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
 _MOST_REMEMBERED, _MOST_UNITS = 100_000, 600_000
+_MOST_CONTINUED = 2000
+"""Only a fork reads what a call left that has since been continued, so few of those are kept."""
 _AMPLE_COUNT = 64
 
 
@@ -85,7 +87,8 @@ class Tip(Struct, array_like=True, gc=False):
     """The hash and the tokens of its history less its last block, then less two, where those may be passing notes."""
     total: int
     end_tokens: int
-    """Up to its last stored block."""
+    end_key: int
+    """Of its prefix up to its last stored block."""
     left: int
     ttl: int
     """What it left in the cache as it was sent, and for how long."""
@@ -113,6 +116,8 @@ class Memory(Struct):
     shared: dict[int, Entry] = {}
     ends: dict[int, Entry] = {}
     tips: dict[str, Tip] = {}
+    continued: dict[str, float] = {}
+    """When each tip was continued."""
     openings: dict[int, Opening] = {}
     systems: dict[bytes, list[bytes]] = {}
     """By a tip's prefix: each system block's chunks, or else its hash. Tips share these two, which keeps them small."""
@@ -126,9 +131,12 @@ class Memory(Struct):
                 table.clear()
         if hour != self.hour:
             self._begin_hour(hour)
+        self._forget_continued()
         # A tenth more than is needed, so that the sorting is seldom.
         if len(self.tips) > _MOST_REMEMBERED:
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_REMEMBERED * 9 // 10, None)))
+        if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
+            self._keep_tips(self.tips)
         if len(self.recurrences) > _MOST_UNITS:
             self._forget_units(_MOST_UNITS * 2 // 3)
         for entries in (self.as_sent, self.shared, self.ends):
@@ -145,6 +153,14 @@ class Memory(Struct):
     def add_opening(self, opening: Opening) -> int:
         self.openings.setdefault(key := xxh3_64_intdigest(msgpack.encode(opening)), opening)
         return key
+
+    def _forget_continued(self) -> None:
+        for name in [*islice(self.continued, max(0, len(self.continued) - _MOST_CONTINUED))]:
+            continued_at = self.continued.pop(name)
+            if tip := self.tips.pop(name, None):
+                for entries in (self.as_sent, self.ends):
+                    if (entry := entries.get(tip.end_key)) and entry.last_used <= continued_at:
+                        del entries[tip.end_key]
 
     def _keep_tips(self, tips: dict[str, Tip]) -> None:
         self.tips = tips

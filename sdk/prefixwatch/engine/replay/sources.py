@@ -53,6 +53,7 @@ class Reach:
         self.is_intact = self.drops_note = False
         """Whether the call holds all that its parent sent, or all but a passing note."""
         self.pause: float | None = None
+        self.end_key = 0
         self._answered_at = parent.time if parent and result.link in ("reply", "state") else 0
         self._length = len(prompt.call.roles)
         self.chain = xxh3_64_intdigest(prompt.call.chain)
@@ -193,7 +194,8 @@ class Reach:
         entries, end = self._memory.ends, usage.point("history", max(0, self._length)) if self.drops_note else usage.end
         if call.continues_state or not prompt.cacheable(self.end_tokens):
             return
-        key, used = prompt.key(end), (prompt.now, prompt.readable_at, prompt.keep_for)
+        key = self.end_key = prompt.key(end)
+        used = prompt.now, prompt.readable_at, prompt.keep_for
         if key in entries or not (self.is_intact and self.own):
             for point in prompt.points_before(end):
                 if point.rank == end.rank and (entry := entries.get(found := prompt.key(point))):

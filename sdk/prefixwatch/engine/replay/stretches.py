@@ -81,6 +81,8 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
             uses = memory.use_key(prompt.cache_key, prompt.now) if prompt.cache_key else 0
             books.add(ledger, result, Bill(reach, rates, predicted, entries, uses))
         memory.tips[result.id] = _tip(reach, opening, entries)
+        if result.parent and result.link != "retry" and result.verdict in ("append", "break", "reset"):
+            memory.continued[result.parent] = prompt.now
         if sizes.prefix not in memory.systems:
             memory.systems[sizes.prefix] = [block.chunks or block.exact for block in prompt.call.fingerprint.system]
     return books.close()
@@ -125,6 +127,7 @@ def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
         without_notes=reach.without_notes(),
         total=prompt.sizes.total,
         end_tokens=reach.end_tokens,
+        end_key=reach.end_key,
         left=left,
         ttl=ttl,
         opening=opening,
