@@ -12,6 +12,7 @@ _HEARTBEAT_SECONDS = 10
 
 def make_app() -> Celery:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's are of the code, and load every page and the API
     for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
         os.environ.pop(f"CELERY_{name}", None)  # another application's, and they would outrank our settings
     made = Celery("prefixwatch", set_as_current=False)

@@ -1,5 +1,6 @@
 """`prefixwatch-server`, and `manage.py` in a checkout."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,3 +17,5 @@ def main() -> None:
         sys.exit(f"The database cannot be used: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # or Python spends a third of a short command on collecting what the exit frees anyway

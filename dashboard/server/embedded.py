@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 
 import django
@@ -25,11 +26,17 @@ logger = logging.getLogger(__name__)
 _ANALYSIS = "analysis"
 
 
+def preload() -> None:
+    """Before the forks. An import after them is held twice, and unshares about as much again by touching its names."""
+    import_module("dashboard.asgi")
+    import_module(settings.ROOT_URLCONF)
+    _worker(_ANALYSIS)  # never started: making one imports the tasks and most of Celery
+
+
 def load_with_workers() -> Callable[..., Awaitable[None]]:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the supervisor's handler, if inherited, would swallow it
     # The supervisor passes Ctrl-C on as SIGTERM, and granian can hang if it gets both.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    os.environ["CELERY_SKIP_CHECKS"] = "1"  # `serve` has run Django's checks, which each worker would repeat
     # Not sooner: on macOS, and from Python 3.14, this process is started afresh and has no models until now.
     from dashboard.asgi import application  # isort: skip
     from dashboard.server.probes import vital_threads

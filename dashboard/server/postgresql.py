@@ -1,9 +1,8 @@
 """Sets up each connection to PostgreSQL, and refuses one whose session is shared with other clients."""
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import psycopg
 from django.db import OperationalError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
@@ -11,6 +10,9 @@ from django.dispatch import receiver
 
 from ingest.models import InboxBatch
 from ingest.storage import sql
+
+if TYPE_CHECKING:
+    import psycopg
 
 # By a statement, since PgBouncer refuses them as start-up options. What DATABASE_URL's own options say still wins.
 _SET_UP = """SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
@@ -55,6 +57,8 @@ def is_writable() -> bool:
 
 def _require_own_session(database: BaseDatabaseWrapper) -> None:
     """Locks belong to a session, so in a shared one two workers would hold the same, and neither could release it."""
+    import psycopg  # not sooner, since it takes 10 MB that a server on SQLite has no use for
+
     if _seen_to_be_own.is_set():
         return
     with psycopg.connect(**database.get_connection_params(), autocommit=True) as other:
@@ -68,6 +72,6 @@ def _require_own_session(database: BaseDatabaseWrapper) -> None:
     _seen_to_be_own.set()
 
 
-def _backend_of(driver: psycopg.Connection[Any]) -> int:
+def _backend_of(driver: "psycopg.Connection[Any]") -> int:
     [(pid,)] = driver.execute("SELECT pg_backend_pid()")
     return int(pid)

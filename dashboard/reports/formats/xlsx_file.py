@@ -5,14 +5,17 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
-from xlsxwriter import Workbook
 
 from dashboard.reports.columns import Column
 from dashboard.reports.formats.sheets import Line, Value, heading_of, line_of, lines_of
 from dashboard.reports.report import Report
 from dashboard.reports.tables import TOTAL, Table
+
+if TYPE_CHECKING:
+    from xlsxwriter import Workbook
 
 _NUMBER_FORMATS = {"count": "#,##0", "tokens": "#,##0", "dollars": '"$"#,##0.0000', "share": "0.0%"}
 _HEADING = {"bold": True, "bg_color": "#EEEDF9", "bottom": 1, "text_wrap": True, "valign": "vcenter"}
@@ -26,7 +29,7 @@ _NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF), "\ufffd")
 
 
 class _Sheet:
-    def __init__(self, book: Workbook, name: str) -> None:
+    def __init__(self, book: "Workbook", name: str) -> None:
         self._format = cache(lambda **style: book.add_format(style))
         self.page = book.add_worksheet(name)
         self._heights: dict[int, int] = {}
@@ -53,6 +56,8 @@ class _Sheet:
 
 
 def write(report: Report) -> bytes:
+    from xlsxwriter import Workbook  # not sooner, since it takes 3 MB in a server that may never write one
+
     buffer = io.BytesIO()
     with Workbook(buffer, {"in_memory": True}) as book:
         _summary(_Sheet(book, "Summary"), report)

@@ -1,12 +1,13 @@
 from pathlib import Path
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 
 from dashboard.server import backups
+from dashboard.server.management.base import ServerCommand
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Write all data and the secret key to one file. The server may go on running."
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -4,12 +4,13 @@ from typing import Any
 from zipfile import BadZipFile
 
 from django.conf import settings
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 
 from dashboard.server import backups
+from dashboard.server.management.base import ServerCommand
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Fill an empty database, SQLite or PostgreSQL, from a backup of either. Stop the server first."
 
     def add_arguments(self, parser: CommandParser) -> None:

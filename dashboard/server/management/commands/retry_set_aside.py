@@ -1,12 +1,11 @@
 from typing import Any
 
-from django.core.management.base import BaseCommand
-
+from dashboard.server.management.base import ServerCommand
 from ingest.models import Project
 from ingest.processing import inbox
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Analyse again the batches that kept failing, as after an upgrade."
 
     def handle(self, *args: Any, **options: Any) -> None:

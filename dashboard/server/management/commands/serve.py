@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from typing import Any
 
 from django.conf import settings
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 from django.db import connection, connections
 from filelock import FileLock, Timeout
 from granian import Granian
@@ -18,10 +18,11 @@ from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
 from dashboard.server.database import migrate_apart
-from dashboard.server.embedded import load_with_workers
+from dashboard.server.embedded import load_with_workers, preload
+from dashboard.server.management.base import ServerCommand
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Migrate, then run the web server, the workers and the scheduler."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -47,8 +48,8 @@ class Command(BaseCommand):
             prepared = prepare_demo()
             banner += f"\n\n  Sign in (works once):  {prepared.sign_in_url}\n  Your project's DSN:    {prepared.dsn}\n"
             afterwards = prepared.load_sample
+        preload()
         connections.close_all()  # the web process is forked, and must not share them
-        gc.collect()
         gc.freeze()  # or each process would touch, and so copy, the memory that they share
         threading.Thread(target=self._once_listening, args=(host, port, banner, afterwards), daemon=True).start()
         server = Granian(

@@ -1,16 +1,17 @@
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import CommandParser
 from django.db import transaction
 
+from dashboard.server.management.base import ServerCommand
 from dashboard.teams import operations
 from dashboard.teams.forms.people import EmailField
 from dashboard.teams.management.arguments import add_team_option, chosen_team, cleaned, link_for, open_data
 from dashboard.teams.models import Role
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Make someone a team's owner, with an account if they have none, and print a single-use sign-in link."
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -1,9 +1,10 @@
 import json
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import CommandParser
 from django.db import transaction
 
+from dashboard.server.management.base import ServerCommand
 from dashboard.teams import operations
 from dashboard.teams.forms.projects import NameForm
 from dashboard.teams.management.arguments import add_team_option, chosen_team, cleaned, open_data
@@ -11,7 +12,7 @@ from ingest import keys
 from ingest.models import Key
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Make a project, and print its ingest key, DSN, read token and write token."
 
     def add_arguments(self, parser: CommandParser) -> None:

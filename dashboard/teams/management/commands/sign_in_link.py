@@ -1,14 +1,15 @@
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 
+from dashboard.server.management.base import ServerCommand
 from dashboard.teams.forms.people import EmailField
 from dashboard.teams.management.arguments import cleaned, link_for, open_data
 from dashboard.teams.operations import DEMO_USERNAME
 
 
-class Command(BaseCommand):
+class Command(ServerCommand):
     help = "Print a link that signs someone in once, within a day, and lets them choose a new password."
 
     def add_arguments(self, parser: CommandParser) -> None:
