@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+from django.db import connection
 from hypothesis import HealthCheck, settings
 
 from ingest.api import quota
@@ -16,6 +19,25 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_QUICK_FOLDERS = ("cli", "engine", "replay", "transcripts", "wire")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Workers take whole files in this order. With the quick ones last, none is left to finish a slow one alone."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: (item.path.parent.name in _QUICK_FOLDERS, item.path))
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb(django_db_modify_db_settings):
+    """On SQLite, Django finds its test database already migrated."""
+    from tests.support.server import migrated_database  # not before pytest has loaded it as a plugin
+
+    if on_sqlite := connection.vendor == "sqlite":
+        shutil.copy(migrated_database(), connection.settings_dict["TEST"]["NAME"])
+    return on_sqlite
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import tempfile
 
 os.environ["PREFIXWATCH_DATA_DIR"] = _data_dir = tempfile.mkdtemp(prefix="prefixwatch-test-")
 atexit.register(shutil.rmtree, _data_dir, ignore_errors=True)
+os.environ.setdefault("TEST_RUN_DIR", _data_dir)  # the workers inherit it, and so share it
 # Tests must never touch the database or the broker of a server that the shell is set up for.
 os.environ["DATABASE_URL"] = os.environ.get("TEST_DATABASE_URL", "")
 os.environ["REDIS_URL"] = ""

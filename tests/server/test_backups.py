@@ -48,6 +48,7 @@ def restored(request, tmp_path_factory):
 def test_a_backup_restores_every_row_of_every_table(restored, tmp_path):
     first, second, copy = tmp_path / "first.zip", tmp_path / "second.zip", Server(tmp_path / "copy")
     restored.run(*documented("backup", first))
+    copy.skip_first_migration()
     copy.run("migrate")  # as docker-compose.yml does before anything else
     copy.run("restore", str(first))
     copy.run("backup", str(second))

@@ -70,6 +70,7 @@ def test_a_killed_restore_never_leaves_data_with_the_wrong_key_and_can_be_run_ag
 def test_a_killed_backup_leaves_the_last_one_and_nothing_else(unused, tmp_path):
     (folder := tmp_path / "backups").mkdir()
     (last := folder / "backup.zip").write_bytes(b"the last one")
+    unused.skip_first_migration()
     unused.run("migrate")
     run_until_killed(unused, "zipfile.ZipFile.writestr = die", "backup", last)
     assert list(folder.iterdir()) == [last] and last.read_bytes() == b"the last one"

@@ -26,7 +26,7 @@ def server_with(prelude, folder, *arguments, **environment):
     script.write_text(f"#!{sys.executable}\n{prelude}\nif __name__ == '__main__':\n    {MAIN}\n")
     script.chmod(0o700)
     server = Server(folder / "data", *arguments, **environment)
-    server.command = str(script)
+    server.command, server.migrates_itself = str(script), True
     return server
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import urllib.error
@@ -12,18 +13,32 @@ from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.support.services import free_port, kill_family, own_storage, wait_until
 
 SERVER_COMMAND = str(Path(sys.executable).with_name("prefixwatch-server"))
+_DATABASE = "prefixwatch.sqlite3"
 
 
 def as_lines(exchanges):
     return "".join(json.dumps(exchange) + "\n" for exchange in exchanges).encode()
 
 
+def migrated_database():
+    """An empty SQLite database, made by the real command once for all the workers of a run, since it takes seconds."""
+    folder = Path(os.environ["TEST_RUN_DIR"])
+    with FileLock(folder / "migrated.lock"):
+        if not (folder / "migrated").exists():
+            Server(folder / "migrating").run("migrate")
+            (folder / "migrating").rename(folder / "migrated")
+    return folder / "migrated" / _DATABASE
+
+
 class Server:
     command = SERVER_COMMAND
+    migrates_itself = False
+    """Set it where the first start is what is tested."""
 
     def __init__(self, data_dir, *arguments, **environment):
         self.data_dir = Path(data_dir)
@@ -40,7 +55,14 @@ class Server:
             **environment,
         }
 
+    def skip_first_migration(self):
+        if "TEST_RUN_DIR" in os.environ and not self.environment["DATABASE_URL"] and not self.data_dir.exists():
+            self.data_dir.mkdir(mode=0o700, parents=True)
+            shutil.copy(migrated_database(), self.data_dir / _DATABASE)
+
     def start(self):
+        if not self.migrates_itself:
+            self.skip_first_migration()
         with self.log.open("ab") as log:
             command = [self.command, "serve", "--port", str(self.port), *self.arguments]
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
