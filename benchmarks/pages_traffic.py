@@ -84,7 +84,8 @@ def _copy(analysis: Analysis, time: datetime, suffix: str, twin: str, labels: di
         name: tuple(capability + twin for capability in getattr(result, name))
         for name in ("usable", "loaded", "capabilities")
     }
-    return analysis._replace(
+    return replace(
+        analysis,
         result=replace(result, time=time, **ids, **capabilities, **labels),
         call=replace(analysis.call, id=ids["id"], micros=to_micros(time), **labels),
         position=analysis.position._replace(micros=to_micros(time), id=ids["id"]),

@@ -39,4 +39,4 @@ def _with_roots(analyses: Sequence[Analysis], kept_roots: Mapping[str, str]) -> 
         elif one.is_new and root == name:
             root = taken_over.get(name, name)
         roots[name] = root
-        yield one._replace(result=replace(one.result, root=root), state=replace(one.state, root=root))
+        yield replace(one, result=replace(one.result, root=root), state=replace(one.state, root=root))

@@ -34,6 +34,8 @@ def _with_id(part: _OfCall) -> _OfCall:
 
 
 def as_shown(result: Result) -> Result:
-    names = {"id": result.id, "root": result.root, "parent": result.parent, "compared_with": result.compared_with}
-    ids = {field: id_of(name) for field, name in names.items() if name and SEPARATOR in name}
-    return with_advice(replace(result, **ids) if ids else result)
+    names = result.id, result.root, result.parent, result.compared_with
+    if SEPARATOR in "".join(filter(None, names)):
+        call, root, parent, other = (name and id_of(name) for name in names)
+        result = replace(result, id=call, root=root, parent=parent, compared_with=other)
+    return with_advice(result)

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Collection, Container, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch.cli.arguments import DEFAULT_LABELS
@@ -32,7 +32,7 @@ _LONGEST_REPLY = timedelta(hours=1)
 _READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True, gc=False):
     source: Source
     ordinal: int
     """Among the source's records, of which a line may hold several."""
@@ -216,7 +216,7 @@ class Reader:
             place, content = self._unplaced.popleft(), _content_hash(call)
             name, is_new = self._names.claim(call.id, content_digest(call))
             if is_new:
-                self.places[name] = Place(*place[:-1], content)
+                self.places[name] = replace(place, content=content)
                 yield renamed(call, name)
                 continue
             self.repeats += 1

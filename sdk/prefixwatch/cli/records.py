@@ -5,7 +5,9 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from prefixwatch.wire.fingerprinter import MAX_BODY
 
@@ -20,7 +22,7 @@ _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _LONGEST_TOKEN = len(r"\ud83d\ude00")
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, gc=False):
     line: int
     data: bytes
     har_entry: int = 0

@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from prefixwatch.engine import keys
 from prefixwatch.engine.call import Call, CallMaker, Position
@@ -16,7 +17,7 @@ _FETCHES_BEFORE_WIDENING = 40
 """Calls that keep needing more than their likely keys have the next ones fetched for all at once."""
 
 
-class Analysis(NamedTuple):
+class Analysis(Struct, frozen=True, gc=False):
     """A result, with what an archive must keep of the call."""
 
     result: Result

@@ -64,7 +64,8 @@ class Call:
     def _find_position(self) -> Position:
         """Calls that share an id too are ordered first by what is the same under any hash key, then by content."""
         call, tools = self.fingerprint, self.toolset.size + size_of(self.toolset.outside_key)
-        plain = f"{call.model} {call.reply.id} {tools} {size_of(call.system)} {size_of(call.history)}"
+        history = size_of(call.history) if self.compacted else self.history_size
+        plain = f"{call.model} {call.reply.id} {tools} {self.setup.system_size} {history}"
         last_resort = xxh3_64_hexdigest(plain.encode())[:6] + xxh3_64_hexdigest(self.head + self.chain)[:6]
         return Position(call.micros, rank_prefix(len(call.history), call.id) + last_resort, call.id)
 

@@ -1,7 +1,6 @@
 """What the engine derives from the part of a call that an agent's calls mostly have in common."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from prefixwatch.engine.chains import chain_of, size_of
@@ -9,7 +8,7 @@ from prefixwatch.engine.providers import IN_MEMORY_TTL, Target
 from prefixwatch.schema.fingerprint import Fingerprint, Tool
 
 
-class Toolset(NamedTuple):
+class Toolset(Struct, frozen=True, gc=False):
     visible: tuple[Tool, ...]
     """Those inside the cache key."""
     outside_key: tuple[Tool, ...]
@@ -53,7 +52,7 @@ class Setup:
         self.api, self.host, self.back_end = call.api, call.host, call.reply.back_end
         self.stream = f"{call.environment}\0{call.agent}\0".encode()
         self.model = f"{call.api}\0{call.host}\0{call.model}\0".encode()
-        self.system_chain = chain_of(call.system)
+        self.system_chain, self.system_size = chain_of(call.system), size_of(call.system)
         self.head = xxh3_128_digest(self.model + toolset.digest + self.system_chain)
         """Equal for calls with the same model, tools and system prompt."""
         cached = [block for block in call.system if target.indexes_instructions or block.kind != "instructions"]

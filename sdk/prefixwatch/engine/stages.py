@@ -31,7 +31,7 @@ def judge(call: Call, index: Index) -> tuple[Result, InheritedState]:
         state = _inherit(call, parent.judged, comparison)
         lookup = find_ancestor_entry(CacheUsage(Judged(call, state)), parent, comparison, index)
         if lookup.comparison.verdict == "reset" and comparison.only_history_changed:
-            comparison = comparison._replace(verdict="reset")
+            comparison = replace(comparison, verdict="reset")
             state = replace(state, dropped=0, spared=0, has_broken=False)
     else:
         state = InheritedState(call.fingerprint.id, loaded=tuple(loads_in(call.fingerprint.history).items()))

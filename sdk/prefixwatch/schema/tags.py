@@ -20,8 +20,10 @@ class CheckedTags(NamedTuple):
 
 def check_tags(given: object) -> CheckedTags:
     """Keeps the first ten valid pairs of a mapping, with their values as text. None or "" is the same as no tag."""
+    if given is None or given == {}:
+        return CheckedTags({}, [])
     if not isinstance(given, Mapping):
-        return CheckedTags({}, [] if given is None else ["`tags` is left out, as it is not a set of keys and values"])
+        return CheckedTags({}, ["`tags` is left out, as it is not a set of keys and values"])
     tags: dict[str, str] = {}
     left_out: dict[str, list[object]] = {}
     for key, value in given.items():

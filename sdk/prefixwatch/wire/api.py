@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from prefixwatch.schema.fingerprint import Block, Breakpoint, Diagnosis, Pass, ServerState, Tool, Usage
 from prefixwatch.wire.deltas import Deltas
 from prefixwatch.wire.hashing import Hasher
 from prefixwatch.wire.values import Json
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True, gc=False):
     """What one message, system prompt or tool list comes to."""
 
     blocks: tuple[Block, ...] = ()

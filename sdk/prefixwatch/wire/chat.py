@@ -36,16 +36,12 @@ def _read_message(hasher: Hasher, message: Any) -> Piece:
     def read(part: Any) -> Block | None:
         return part if isinstance(part, Block) else openai.read_content_part(hasher, role, part)
 
-    thinking = {key: fields[key] for key in _REASONING_FIELDS if fields.get(key)}
-    calls = [*dicts(fields.get("tool_calls")), *({"function": call} for call in dicts(fields.get("function_call")))]
-    piece = read_parts(
-        [
-            *([hasher.block(role, "thinking", thinking)] if thinking else []),
-            *content,
-            *(_read_tool_call(hasher, call) for call in calls),
-        ],
-        read,
-    )
+    if thinking := {key: fields[key] for key in _REASONING_FIELDS if fields.get(key)}:
+        content = [hasher.block(role, "thinking", thinking), *content]
+    if "tool_calls" in fields or "function_call" in fields:
+        calls = [*dicts(fields.get("tool_calls")), *({"function": call} for call in dicts(fields.get("function_call")))]
+        content = [*content, *(_read_tool_call(hasher, call) for call in calls)]
+    piece = read_parts(content, read)
     blocks = piece.blocks or (hasher.block(role, "empty", ""),)
     ttl = breakpoint_ttl(fields)
     return Piece(blocks, piece.marks if ttl is None else (*piece.marks, (len(blocks), ttl)))

@@ -47,6 +47,7 @@ _OPENING_ITEMS = 6
 _MOST_LINES = 5_000
 _BINARY_SIZE = 6_000  # an image costs about 1,500 tokens, however many bytes it has
 _FIELD_NAME = re.compile(r"\w{1,40}", re.ASCII)
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _PLAIN_SETTING = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 
@@ -186,10 +187,11 @@ class Hasher:
         self, texts: Sequence[str], ids: Sequence[str], calls: Sequence[Any]
     ) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
         """What a reply can be recognised by when it is sent back: its strong hashes, and its weak ones."""
-        signs = [sign for sign in dict.fromkeys((*(text.strip() for text in texts), *ids)) if sign]
-        strong = [sign.encode() for sign in signs if len(sign) >= DISTINCTIVE]
-        weak = [sign.encode() for sign in signs if len(sign) < DISTINCTIVE]
-        weak += [msgspec.json.encode(call, order="sorted") for call in calls]
+        strong: list[bytes] = []
+        weak: list[bytes] = []
+        for sign in filter(None, dict.fromkeys([*map(str.strip, texts), *ids])):
+            (strong if len(sign) >= DISTINCTIVE else weak).append(sign.encode())
+        weak += map(_encode_sorted, calls)
         return self._ends(strong), self._ends(weak)
 
     def setting(self, value: Any, *, secret: bool = False) -> str:

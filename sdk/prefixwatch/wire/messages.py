@@ -57,7 +57,7 @@ def read_parts(parts: Iterable[Any], read: Callable[[Any], Block | None]) -> Pie
     for part in parts:
         if (block := read(part)) is not None:
             blocks.append(replace(block, opens_message=False) if blocks else block)
-        if (ttl := breakpoint_ttl(as_dict(part))) is not None:
+        if isinstance(part, dict) and (ttl := breakpoint_ttl(part)) is not None:
             marks.append((len(blocks), ttl))
     return Piece(tuple(blocks), tuple(marks))
 

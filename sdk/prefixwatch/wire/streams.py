@@ -66,8 +66,10 @@ def is_stream(body: bytes | Raw) -> bool:
 
 
 def _parse(data: bytes) -> Any:
-    with suppress(BadExchange):
+    try:
         return decode_json(msgspec.json.decode, data)
+    except BadExchange:
+        return None
 
 
 def _server_sent(chunk: bytes) -> list[Json]:

@@ -28,6 +28,7 @@ _OTHER_LANGUAGES = {
     "ملخص": "محادث",
     "सारांश": "बातचीत",
 }
+_IN_ASCII = [*filter(str.isascii, _OTHER_LANGUAGES)]
 _NEAR = 40  # characters
 
 
@@ -36,7 +37,7 @@ def is_summary(text: str) -> bool:
     opening = text[:300].lower()
     if any(map(opening.__contains__, _ENGLISH_WORDS)) and _ENGLISH.match(text):
         return True
-    for word in filter(opening.__contains__, _OTHER_LANGUAGES):
+    for word in filter(opening.__contains__, _IN_ASCII if opening.isascii() else _OTHER_LANGUAGES):
         at = opening.index(word)
         if re.search(_OTHER_LANGUAGES[word], opening[max(0, at - _NEAR) : at + len(word) + _NEAR]):
             return True

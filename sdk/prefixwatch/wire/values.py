@@ -20,7 +20,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def dicts(value: Any) -> list[Json]:
-    return [item for item in as_list(value) if isinstance(item, dict)]
+    return [item for item in as_list(value) if isinstance(item, dict)] if value is not None else []
 
 
 def as_text(value: Any) -> str:
@@ -34,6 +34,8 @@ def as_label(value: Any) -> str:
 def as_count(*candidates: Any) -> int | None:
     """The first that is a plausible number of tokens. Some loggers write numbers as text."""
     for candidate in candidates:
+        if candidate is None:
+            continue
         value = float(candidate) if isinstance(candidate, str) and candidate.isdecimal() else candidate
         if type(value) in (int, float) and 0 <= value <= MAX_TOKENS:
             return int(value)

@@ -1,7 +1,9 @@
 """Which earlier call's cache entry a call could have read, and who kept that entry alive."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch.engine import keys
 from prefixwatch.engine.cache.model import Point
@@ -16,7 +18,7 @@ CONCURRENT_SECONDS = 2
 """An entry may be unreadable for this long after its writer was sent."""
 
 
-class CacheLookup(NamedTuple):
+class CacheLookup(Struct, frozen=True, gc=False):
     """A call, and the earlier one whose cache entry it could have read."""
 
     usage: CacheUsage
@@ -76,10 +78,10 @@ def find_ancestor_entry(usage: CacheUsage, parent: Parent, comparison: Compariso
         comparison = compare(ancestor, call, _place_of_reply(ancestor.call, call), index)
     if comparison.verdict == "handoff":  # it can read only what its own prompt left
         shared = find_shared_prefix(usage, index)
-        return shared._replace(earlier=None, comparison=Comparison("first")) if shared.comparison.changes else shared
+        return replace(shared, earlier=None, comparison=Comparison("first")) if shared.comparison.changes else shared
     lookup = CacheLookup(usage, earlier := CacheUsage(ancestor), comparison, answered)
     if earlier.expired_after(lookup.idle):  # an entry lives from its last use, by whichever call
-        lookup = lookup._replace(refreshed_by=_keep_alive(earlier.call, call, index))
+        lookup = replace(lookup, refreshed_by=_keep_alive(earlier.call, call, index))
         if earlier.expired_after(lookup.idle):
             return _with_other_conversations(_reset_if_harmless(lookup, earlier), earlier, index)
     return lookup
@@ -130,7 +132,7 @@ def _reset_if_harmless(lookup: CacheLookup, earlier: CacheUsage) -> CacheLookup:
     changed_at = earlier.point("history", comparison.changes[0].earlier_index)
     if any(at > changed_at and lookup.idle <= (ttl or 0) for at, ttl in earlier.entries):
         return lookup
-    return lookup._replace(comparison=comparison._replace(verdict="reset"))
+    return replace(lookup, comparison=replace(comparison, verdict="reset"))
 
 
 def _with_other_conversations(lookup: CacheLookup, earlier: CacheUsage, index: Index) -> CacheLookup:
@@ -144,9 +146,9 @@ def _with_other_conversations(lookup: CacheLookup, earlier: CacheUsage, index: I
         if not share_prefix_settings(earlier.call, other.call):
             continue
         if all_shared and any(at == earlier.last_entry for at, _ in other.entries):
-            return lookup._replace(refreshed_by=other)
+            return replace(lookup, refreshed_by=other)
         alive = least(shared, other.prefix_left_after(seconds_between(other.call, lookup.usage.call)))
-        return lookup._replace(kept_warm=Amount(alive.tokens, estimated=True))
+        return replace(lookup, kept_warm=Amount(alive.tokens, estimated=True))
     return lookup
 
 

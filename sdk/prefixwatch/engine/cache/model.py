@@ -82,7 +82,7 @@ class CacheModel:
 
     @property
     def size(self) -> int:
-        return self.bytes_before(self.end) + self._trailing_bytes(self.call.fingerprint.system)
+        return self.call.toolset.size + self.call.setup.system_size + self._held + self.call.history_size
 
     def bytes_before(self, point: Point) -> int:
         call, sent = self.call, self.call.fingerprint
@@ -93,8 +93,9 @@ class CacheModel:
                 total += call.toolset.size
                 total -= 0 if count is None else size_of([tool for tool in sent.tools[count:] if not tool.outside_key])
             elif section == "system":
-                total += size_of(sent.system[:count]) - self._trailing_bytes(sent.system[:count])
-            else:
+                total += call.setup.system_size if count is None else size_of(sent.system[:count])
+                total -= self._trailing_bytes(sent.system[:count])
+            elif count:
                 total += call.history_size if point == self.end else size_of(sent.history[call.compacted : count])
         return total
 

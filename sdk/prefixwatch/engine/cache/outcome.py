@@ -1,6 +1,6 @@
 """What the provider did, set beside the verdict: the tokens lost, and why a call missed."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from prefixwatch.engine.cache.explanations import explain_miss
 from prefixwatch.engine.cache.lookup import CONCURRENT_SECONDS, CacheLookup
@@ -15,7 +15,7 @@ FULL_HIT = 0.9
 _UNCACHED_TAIL = 16  # tokens that a provider adds after the last block
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True, gc=False):
     lost: Amount = Amount()
     miss: Miss | None = None
     explanation: Explanation | None = None
@@ -44,7 +44,7 @@ def _new_among(lost: int, lookup: CacheLookup) -> int:
 
 
 def _lost(lookup: CacheLookup, rates: Rates | None) -> Amount:
-    usage, earlier, comparison = lookup[:3]
+    usage, earlier, comparison = lookup.usage, lookup.earlier, lookup.comparison
     changes = [change for change in comparison.changes if change.part != "deferred"]
     if earlier is None or not changes or comparison.verdict == "reset" or not _could_share(lookup, earlier, rates):
         return Amount()
@@ -74,7 +74,7 @@ def _could_share(lookup: CacheLookup, earlier: CacheUsage, rates: Rates | None) 
 
 
 def _miss(lookup: CacheLookup, lost: Amount) -> Miss | None:
-    usage, earlier, comparison = lookup[:3]
+    usage, earlier, comparison = lookup.usage, lookup.earlier, lookup.comparison
     if usage.read is None:
         return None
     readable = lookup.readable(0).tokens

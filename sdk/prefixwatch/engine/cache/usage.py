@@ -1,6 +1,6 @@
 """What a call read and left in the cache, in tokens: from its usage where it has any, else from its size."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from prefixwatch.engine.cache.model import CacheModel, Point
 from prefixwatch.engine.index import Judged
@@ -12,13 +12,13 @@ _DOUBTFUL_SPAN = 12
 """An entry of unknown TTL is taken to be there, as an estimate, for this many times its assured life."""
 
 
-class Amount(NamedTuple):
+class Amount(Struct, frozen=True, gc=False):
     tokens: int = 0
     estimated: bool = False
 
 
-def least(*amounts: Amount) -> Amount:
-    return min(amounts, key=lambda amount: amount.tokens)
+def least(one: Amount, other: Amount) -> Amount:
+    return other if other.tokens < one.tokens else one
 
 
 def tokens_read(usage: Usage, rules: CacheRules) -> int | None:

@@ -1,7 +1,8 @@
 """What the client did between two calls. Usage plays no part in it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from prefixwatch.engine.call import Call
 from prefixwatch.engine.diff.blocks import HistoryDiff, history_diff, system_changes
@@ -15,7 +16,7 @@ from prefixwatch.schema.fingerprint import Block
 from prefixwatch.schema.result import Change, ToolDiff, Verdict
 
 
-class Comparison(NamedTuple):
+class Comparison(Struct, frozen=True, gc=False):
     verdict: Verdict
     changes: tuple[Change, ...] = ()
     """The one that earns the verdict comes first."""

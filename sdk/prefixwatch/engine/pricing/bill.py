@@ -1,6 +1,6 @@
 """Prices a call's input and output, and what it lost."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from prefixwatch.engine.cache import CacheUsage, Outcome, tokens_read
 from prefixwatch.engine.providers import Rates
@@ -9,7 +9,7 @@ from prefixwatch.schema.fingerprint import Fingerprint, Reply, Usage
 _DECIMALS = 9
 
 
-class Prices(NamedTuple):
+class Prices(Struct, frozen=True, gc=False):
     """US dollars."""
 
     cost: float | None

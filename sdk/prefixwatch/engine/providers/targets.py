@@ -41,7 +41,7 @@ _Tiers = list[tuple[int, Rates | None]]
 """Each for prompts of more than so many tokens, the highest first."""
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False):
     provider: str
     model: str
     rules: CacheRules
@@ -70,10 +70,10 @@ class Target(NamedTuple):
         return None
 
     def unstated(self) -> "Target":
-        return self._replace(stated=None, known_rates={})
+        return replace(self, stated=None, known_rates={})
 
     def under(self, rules: CacheRules) -> "Target":
-        return self._replace(rules=rules, known_rates={})
+        return replace(self, rules=rules, known_rates={})
 
     def _tiers(self, step: int, tier: str, speed: str, region: str) -> _Tiers:
         if price := self.stated:
