@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.fingerprint import Fingerprint
 from prefixwatch.schema.result import Result
 
+SLICE_CALLS = 2000
 _FETCHES_BEFORE_WIDENING = 40
 """Calls that keep needing more than their likely keys have the next ones fetched for all at once."""
 
@@ -46,7 +48,29 @@ def analyse(
     """
     maker = CallMaker(catalog or Catalog())
     index = Index(maker, archive)
-    new = {fingerprint.id: maker.make(fingerprint) for fingerprint in calls}
+    if archive:
+        yield from _analyse(map(maker.make, calls), index, archive, again)
+        return
+    for some in _in_slices(calls):
+        yield from _analyse(map(maker.make, some), index)
+        index.shelve()
+
+
+def _in_slices(calls: Iterable[Fingerprint]) -> Iterator[list[Fingerprint]]:
+    """In the order of time. The calls of one instant stay together, as their ranks order them."""
+    some: list[Fingerprint] = []
+    for call in sorted(calls, key=attrgetter("micros")):
+        if len(some) >= SLICE_CALLS and call.micros > some[-1].micros:
+            yield some
+            some = []
+        some.append(call)
+    yield some
+
+
+def _analyse(
+    calls: Iterable[Call], index: Index, archive: Archive | None = None, again: Iterable[str] = ()
+) -> Iterator[Analysis]:
+    new = {call.fingerprint.id: call for call in calls}
     queue = _Queue(index, archive, new.values())
     if archive:
         queue.revisit(again)

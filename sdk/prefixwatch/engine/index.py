@@ -80,16 +80,20 @@ class Index:
         self._maker = maker
         self._archive = archive
         self._judged: dict[str, Judged] = {}
-        self._indexed: dict[int, list[Position]] = {}
+        self._shelved: dict[str, tuple[Fingerprint, InheritedState]] = {}
+        self._indexed: dict[int, tuple[Position, ...]] = {}
         self._archived: dict[Lookup, Sequence[Position]] = {}
 
     def add(self, judged: Judged, index_keys: Iterable[int]) -> None:
         position = judged.call.position
         self._judged[position.id] = judged
         for key in index_keys:
-            latest = self._indexed.setdefault(key, [])
-            latest.append(position)
-            del latest[:-CALLS_PER_KEY]
+            self._indexed[key] = (*self._indexed.get(key, ())[1 - CALLS_PER_KEY :], position)
+
+    def shelve(self) -> None:
+        """Lets go of what it has derived from its calls, which is a third of their memory. It changes no answer."""
+        self._shelved |= {name: (call.fingerprint, state) for name, (call, state) in self._judged.items()}
+        self._judged = {}
 
     def prefetch(self, lookups: Iterable[Lookup]) -> None:
         """Spares the archive a query per call. It changes no answer."""
@@ -100,7 +104,7 @@ class Index:
         """For each key, the calls indexed under it, latest last. The fewer are wanted, the fewer late calls matter."""
         for key in keys:
             self.lookup_keys[key] = max(most, self.lookup_keys.get(key, 0))
-        found = [self._indexed.get(key, []) for key in keys]
+        found: list[Sequence[Position]] = [self._indexed.get(key, ()) for key in keys]
         if self._archive:
             lookups = [Lookup(key, before) for key in keys]
             self._fetch(lookups)
@@ -116,8 +120,9 @@ class Index:
 
     def get_all(self, ids: Collection[str]) -> list[Judged]:
         known = self._judged
-        if self._archive and (missing := {call_id for call_id in ids if call_id not in known}):
-            for call_id, (fingerprint, state) in self._archive.load(missing).items():
+        if missing := {call_id for call_id in ids if call_id not in known}:
+            kept = {call_id: self._shelved[call_id] for call_id in missing if call_id in self._shelved}
+            for call_id, (fingerprint, state) in (self._archive.load(missing) if self._archive else kept).items():
                 known[call_id] = Judged(self._maker.make(fingerprint), state)
         return [known[call_id] for call_id in ids if call_id in known]
 

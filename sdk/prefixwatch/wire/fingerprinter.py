@@ -1,3 +1,6 @@
+from functools import lru_cache
+from typing import Any
+
 import msgspec
 from msgspec.structs import replace
 
@@ -27,6 +30,9 @@ from prefixwatch.wire.values import as_dict, as_list, as_text, without_output
 MAX_BODY = 64 * 1024 * 1024
 # Applications fill these with user ids.
 _SECRET_SETTINGS = ("prompt_cache_key", "cache_salt")
+# `check` holds every call in memory, so they share what nearly all have alike.
+_NONE: dict[str, Any] = {}
+_shared = lru_cache(maxsize=256)(str)
 
 
 class Fingerprinter:
@@ -80,7 +86,7 @@ class Fingerprinter:
             timed=exchange.time is not None,
             api=route.api.name,
             host=route.host,
-            model=prompt.model,
+            model=_shared(prompt.model),
             reply=self._reply(answer, prompt, _prefill(body, prompt)),
             status=exchange.status,
             environment=clean_label(exchange.environment),
@@ -88,7 +94,7 @@ class Fingerprinter:
             release=clean_label(exchange.release),
             conversation=clean_label(exchange.conversation),
             breakpoints=tuple(prompt.breakpoints[-MAX_BREAKPOINTS:]),
-            settings=settings,
+            settings=settings or _NONE,
             history_path=prompt.history_path,
             history_offset=prompt.history_offset,
             request_id=clean_label(exchange.request_id),
@@ -97,12 +103,13 @@ class Fingerprinter:
             capabilities={
                 clean_label(name): tuple(map(clean_label, tools[:MAX_TOOLS]))
                 for name, tools in exchange.capabilities.items()
-            },
+            }
+            or _NONE,
             tools=prompt.tools,
             system=tuple(prompt.system),
             history=self._history(prompt.history),
             revision=REVISION,
-            tags=check_tags(exchange.tags).tags,
+            tags=check_tags(exchange.tags).tags or _NONE,
             first_byte_ms=wait if streamed else None,
             framework=clean_label(exchange.framework),
             whole_reply_ms=None if streamed else wait,
@@ -123,7 +130,7 @@ class Fingerprinter:
         strong, weak = self._hasher.evidence(texts, answer.ids, answer.calls)
         return Reply(
             answer.id,
-            answer.model,
+            _shared(answer.model),
             answer.usage,
             strong,
             weak,

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
-_MOST_REMEMBERED, _MOST_UNITS = 100_000, 600_000
+_MOST_REMEMBERED, _MOST_TIPS, _MOST_UNITS = 100_000, 40_000, 600_000
 _MOST_CONTINUED = 2000
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
 _AMPLE_COUNT = 64
@@ -133,8 +133,8 @@ class Memory(Struct):
             self._begin_hour(hour)
         self._forget_continued()
         # A tenth more than is needed, so that the sorting is seldom.
-        if len(self.tips) > _MOST_REMEMBERED:
-            self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_REMEMBERED * 9 // 10, None)))
+        if len(self.tips) > _MOST_TIPS:
+            self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_TIPS * 9 // 10, None)))
         if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
             self._keep_tips(self.tips)
         if len(self.recurrences) > _MOST_UNITS:
