@@ -1,0 +1,78 @@
+"""A busy project's plan does not depend on where its calls are cut into stretches, or on what the replay forgets."""
+
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from prefixwatch.engine import Memory, analyse, in_stretches, replay_stretch
+from prefixwatch.engine.replay import memory, stretches
+from prefixwatch.times import HOUR_MICROS
+from tests.replay.reference import LONG, SHORT, Workload, plan_of, prose, send
+from tests.support.traffic import fingerprints
+
+
+class Documents(Workload):
+    """Each document is asked about twice, a few calls apart. On GPT the question comes first until that is repaired."""
+
+    def requests(self):
+        for number in range(self.conversations):
+            document = prose(f"document {number}", 6000)
+            for turn in range(2):
+                name = f"{number}-{turn}"
+                fixed, question = prose("system", self.system), prose(f"question {name}", 150)
+                if self.api == "anthropic":
+                    fixed += f"\n{document}"
+                else:
+                    question = f"{question}\n{document}" if self.faults else f"{document}\n{question}"
+                yield 10 * number + 35 * turn, name, [], fixed, "", [question], prose(f"reply {name}", 100)
+
+
+@pytest.fixture(params=[False, True], ids=["one stretch", "many"])
+def any_stretches(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(stretches, "FIRST_STRETCH_CALLS", 40)
+        monkeypatch.setattr(stretches, "STRETCH_CALLS", 4)
+
+
+@pytest.mark.parametrize(
+    ("sent", "repaired"),
+    [
+        (Documents(conversations=60, system=100, shared=None, end=SHORT), {"shared": SHORT, "end": None}),
+        (Documents(conversations=60, system=6000, api="openai-chat", faults={"varying_first"}), {"faults": set()}),
+    ],
+    ids=["claude", "gpt"],
+)
+def test_the_saving_on_documents_that_are_asked_about_again_is_found(any_stretches, sent, repaired):
+    (exchanges, before), (mended, after) = send(sent), send(replace(sent, **repaired))
+    assert before > 1.2 * after
+    assert plan_of(exchanges).saving_usd == approx(before - after, rel=0.1)
+    assert plan_of(mended).steps == ()
+
+
+def test_only_an_hours_first_stretch_is_long_even_after_a_restart():
+    def lengths(hours, begun_hour=None):
+        return [*map(len, in_stretches(hours, lambda hour: (hour * HOUR_MICROS, 1), begun_hour))]
+
+    assert lengths([7] * 2600 + [8] * 2100) == [2000, 250, 250, 100, 2000, 100]
+    assert lengths([7] * 600 + [8] * 300, begun_hour=7) == [250, 250, 100, 300]
+
+
+def test_forgetting_continued_calls_keeps_the_memory_small_and_the_plan_the_same(monkeypatch):
+    exchanges, _ = send(Workload(conversations=6, turns=20, pause=600, shared=LONG, end=SHORT))
+    whole = plan_of(exchanges)
+    assert [step.cause for step in whole.steps] == ["expired"]
+    monkeypatch.setattr(memory, "_MOST_CONTINUED", 0)
+    assert plan_of(exchanges) == whole
+    remembered = Memory()
+    for one in analyse(fingerprints(exchanges[:30])):
+        replay_stretch([(one.judged, one.result)], remembered)
+    assert len(remembered.tips) <= 7 and len(remembered.as_sent) <= 8
+
+
+def test_the_counts_of_shared_text_are_bounded_within_an_hour(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_UNITS", 120)
+    remembered = Memory()
+    for one in analyse(fingerprints(send(Workload(conversations=40, system=3000, question=2000))[0])):
+        replay_stretch([(one.judged, one.result)], remembered)
+    assert len(remembered.recurrences) < 140 and max(remembered.recurrences.values()) == 40
