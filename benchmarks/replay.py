@@ -106,6 +106,7 @@ def main() -> int:
         wakeups.leave_to_sweep()
         replay, rounds, missed = Stopwatch(), Rounds(list(workload.lines(17))), False
         replaying.replay_some, steps.recount = map(replay.timing, (replaying.replay_some, steps.recount))
+        measure(BATCH, 0.05, rounds, replay)  # so that what is loaded on first use counts on neither side
         calm_garbage_collector()
         print("| Calls a second | Calls | Other CPU a call | The replay adds | Its disk a call | Longest lag |")
         for rate, minutes in zip(options.rates, options.minutes, strict=True):

@@ -21,8 +21,19 @@ from prefixwatch.schema.text import section_level
 
 _T = TypeVar("_T")
 Blob = bytes | memoryview
-_PLAIN, _DEFLATED = b"\1", b"\2"
-_WORTH_DEFLATING = 500
+_PLAIN, _DEFLATED, _WITH_DICTIONARY = b"\1", b"\2", b"\3"
+_WORTH_DEFLATING = 200
+_RAW_DEFLATE = -12
+_DICTIONARY = (
+    b"\xb0openai-responses\xabopenai-chat\xaeapi.openai.com\xa6openaigpt-gemini-\xa6google\xaaproduction"
+    b"\xa9anthropic\xb1api.anthropic.comclaude-opus-claude-sonnet-\xa6system\xa7history\xa8messages\xa5first"
+    b"\xa5reply\xa6append\xc0\xc0\xc0\x90\xc0\x90\x90\x90\x83\xa5input\xa4read\xa7written"
+    b"\xc0\xc0\x00\xcb\x00\x00\x00\x00\x00\x00\x00\x00\xc2\xcb\xc3\x90\xc0\xc2\xc0\x80\xc0\xc0\xc0\xc0\xc0\xa0\xc2\xc2"
+    b"\xa0\xc2\xc0\xc2\xc0\xc2\xa0\xa0\xc4\x00\x90\xc2\xa0\x00\x00\xc2\xc2\xcc\xc8\x00\xa0\xa0\xc0\x80\x90\x90"
+    b"\xa4user\xa4text\xc3\x90\x90\xa0\xa8thinking\xa5model\xa4text\xc3\x91\xc4\x08\xa5model\xa9tool_call\xc2\x90\x91"
+    b"\xa4tool\xabtool_result\xc3\x90\x90\xa0\x90\x90\xc4\x00\xc0\xc4\x00\x9f\xc4\x08"
+)
+"""What calls commonly hold, as MessagePack. It takes a quarter off them. Another dictionary needs another layout."""
 _SEPARATOR = "\x1f"
 _STRETCH = 16
 """Blocks in a stored stretch of history. The last, shorter stretch stays with its call."""
@@ -130,13 +141,16 @@ class Packer:
 def _seal(data: bytes) -> bytes:
     if len(data) <= _WORTH_DEFLATING:
         return _PLAIN + data
-    deflater = zlib_ng.compressobj(1, wbits=12, memLevel=4)  # the default tables are slow to set up
-    return _DEFLATED + deflater.compress(data) + deflater.flush()
+    # The default tables are slow to set up.
+    deflater = zlib_ng.compressobj(1, wbits=_RAW_DEFLATE, memLevel=4, zdict=_DICTIONARY)
+    return _WITH_DICTIONARY + deflater.compress(data) + deflater.flush()
 
 
 def _open(blob: Blob) -> Blob:
     if (layout := blob[:1]) == _PLAIN:
         return blob[1:]
+    if layout == _WITH_DICTIONARY:
+        return zlib_ng.decompressobj(_RAW_DEFLATE, zdict=_DICTIONARY).decompress(blob[1:])
     if layout == _DEFLATED:
         return zlib_ng.decompress(blob[1:])
     raise ValueError("this data was stored by a later release of Prefixwatch")
