@@ -51,3 +51,9 @@ def forget_earlier_projects():
 def no_replay(monkeypatch):
     """For tests of analysis alone. The replay is paced apart, and finds steps in much of the made-up traffic."""
     monkeypatch.setattr("ingest.processing.replaying._Pass.run", lambda _: True)
+
+
+@pytest.fixture
+def first_layout(monkeypatch):
+    """Blobs are stored in a layout of the first release, which its migrations can read."""
+    monkeypatch.setattr("ingest.models.packing._WORTH_DEFLATING", 10**9)

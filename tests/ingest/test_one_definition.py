@@ -78,8 +78,8 @@ def test_an_alert_says_what_the_pages_and_the_command_line_say(project, model):
         assert cause.usd > 0
 
 
-def test_sums_of_the_first_release_are_brought_in_line_so_that_judging_anew_leaves_nothing_behind(project, monkeypatch):
-    monkeypatch.setattr("ingest.models.packing._WORTH_DEFLATING", 10**9)  # a layout that the first release had
+@pytest.mark.usefixtures("first_layout")
+def test_sums_of_the_first_release_are_brought_in_line_so_that_judging_anew_leaves_nothing_behind(project):
     unanswered = chat(timezone.now())
     unanswered.step(after=0.01, status=504)
     store(project, without_a_read_price() + unanswered.exchanges)

@@ -49,6 +49,7 @@ def test_ids_whose_digests_collide_are_told_apart(search, project, other_project
     assert "The first 2 calls" in words(found)
 
 
+@pytest.mark.usefixtures("first_layout")
 def test_the_upgrade_makes_earlier_calls_searchable(search, project):
     store(project, traced() + traced("long", "é" * 200, release="r" * 200, agent="a" * 200) + scenes.sound("bare"))
     assert {bytes(call.packed_result[:1]) for call in project.calls.all()} == {b"\1", b"\2"}

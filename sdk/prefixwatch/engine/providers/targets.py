@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefixwatch.engine.providers.cache_rules import CacheRules, is_fallback, rules_for
 from prefixwatch.engine.providers.price_list import (
@@ -70,10 +70,10 @@ class Target(Struct, frozen=True, gc=False):
         return None
 
     def unstated(self) -> "Target":
-        return replace(self, stated=None, known_rates={})
+        return structs.replace(self, stated=None, known_rates={})
 
     def under(self, rules: CacheRules) -> "Target":
-        return replace(self, rules=rules, known_rates={})
+        return structs.replace(self, rules=rules, known_rates={})
 
     def _tiers(self, step: int, tier: str, speed: str, region: str) -> _Tiers:
         if price := self.stated:
