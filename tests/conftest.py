@@ -1,4 +1,5 @@
 import shutil
+import zlib
 
 import pytest
 from django.db import connection
@@ -55,5 +56,9 @@ def no_replay(monkeypatch):
 
 @pytest.fixture
 def first_layout(monkeypatch):
-    """Blobs are stored in a layout of the first release, which its migrations can read."""
-    monkeypatch.setattr("ingest.models.packing._WORTH_DEFLATING", 10**9)
+    """Blobs are stored as the first release stored them, which is what the migrations after it read."""
+
+    def seal(data):
+        return b"\1" + data if len(data) <= 500 else b"\2" + zlib.compress(data)
+
+    monkeypatch.setattr("ingest.models.packing._seal", seal)
