@@ -1,3 +1,4 @@
+import gc
 import shutil
 import zlib
 
@@ -39,6 +40,14 @@ def django_db_keepdb(django_db_modify_db_settings):
     if on_sqlite := connection.vendor == "sqlite":
         shutil.copy(migrated_database(), connection.settings_dict["TEST"]["NAME"])
     return on_sqlite
+
+
+@pytest.fixture(scope="module", autouse=True)
+def spare_the_garbage_collector():
+    """What outlives a file is mostly imported SDKs, and each full collection would take a second to walk them."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,11 @@
 """The HTTP API. Each module is a thin router over the queries, operations and forms that the pages use."""
 
+from functools import cached_property
 from importlib.metadata import version
+from typing import Any
 
 from ninja import NinjaAPI
+from ninja.openapi.schema import OpenAPISchema
 
 from dashboard.api import errors
 from dashboard.api.bodies import StrictJson
@@ -16,7 +19,19 @@ While amounts may still be at prices that have been edited, an answer has the fu
 The headers `Prefixwatch-From` and `Prefixwatch-To` give the bounds that an answer really covers."""
 _ROUTERS = ("plan", "figures", "findings", "calls", "releases", "rules", "channels", "catalog", "files")
 
-api = NinjaAPI(
+
+class _Api(NinjaAPI):
+    """Describes itself once, since that takes a third of a second and anybody may ask."""
+
+    def get_openapi_schema(self, **where: Any) -> OpenAPISchema:
+        return self._description
+
+    @cached_property
+    def _description(self) -> OpenAPISchema:
+        return super().get_openapi_schema()
+
+
+api = _Api(
     title="Prefixwatch",
     version=version("prefixwatch-server"),
     description=_ABOUT,

@@ -1,6 +1,9 @@
 import socket
+import sqlite3
 import subprocess
 import threading
+import time
+from contextlib import closing
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -9,6 +12,7 @@ from benchmarks.bombs import BOMBS
 from dashboard.celery import queues
 from dashboard.server import embedded, probes
 from dashboard.server.management.commands import serve
+from ingest.models.packing import Skeleton, unpacker
 from tests.support.server import SERVER_COMMAND, Server
 from tests.support.services import free_port, in_team_mode, wait_until
 from tests.support.traffic import Conversation
@@ -35,6 +39,15 @@ def test_each_periodic_task_is_scheduled_only_beside_its_worker(settings):
     scheduled = {queue: set(embedded._scheduler([queue]).scheduler.schedule) for queue in queues()}
     assert scheduled["analysis"] == {"sweep"}
     assert sorted(name for names in scheduled.values() for name in names) == sorted(settings.CELERY_BEAT_SCHEDULE)
+
+
+def test_the_scheduler_sleeps_until_a_task_is_due(monkeypatch):
+    scheduler, sent, ticks = embedded._scheduler(["analysis"]).scheduler, [], 0
+    monkeypatch.setattr(scheduler, "apply_entry", lambda entry, producer: sent.append(entry.name))
+    while len(sent) < 2:
+        time.sleep(max(0, scheduler.tick()))
+        ticks += 1
+    assert sent == ["sweep"] * 2 and ticks <= 10
 
 
 def test_a_port_in_use_is_named(server):
@@ -66,7 +79,8 @@ def test_health_is_answered_under_any_name_and_fails_with_a_dead_worker(client, 
 
 def test_deleted_text_does_not_linger_in_sqlites_log(tmp_path):
     def is_on_disk():
-        return any(b"Erase-this" in path.read_bytes() for path in server.data_dir.glob("*.sqlite3*"))
+        files = [path.read_bytes() for path in server.data_dir.glob("*.sqlite3*")]
+        return any(form in file for file in files for form in (b"Erase-this", as_stored))
 
     def run(code):
         server.run("shell", "--command", f"from ingest import tasks; from ingest.models import Project; {code}")
@@ -76,7 +90,10 @@ def test_deleted_text_does_not_linger_in_sqlites_log(tmp_path):
         run("Project.objects.update(text_capture='all')")
         chat.history = [("user", "Erase-this")]
         project.post(chat.steps(1).exchanges)
-        assert project.results() and is_on_disk()
+        assert project.results()
+        with closing(sqlite3.connect(server.data_dir / "prefixwatch.sqlite3")) as database:
+            [(as_stored,)] = database.execute("SELECT packed_fingerprint FROM ingest_call")
+        assert "Erase-this" in repr(unpacker(Skeleton)(as_stored)) and is_on_disk()
 
         run("Project.objects.update(text_capture='none')")
         wait_until(lambda: run("tasks.run_retention()") or not is_on_disk(), "the text to go", timeout=60)
