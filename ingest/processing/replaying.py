@@ -26,6 +26,7 @@ _PASS_OVER_LOADING = 10
 """A pass lasts at least this many times as long as its checkpoint took to load."""
 _SETTLED_AFTER = timedelta(minutes=2)
 _LATENESS_SAMPLE = 1000
+"""So many of the latest calls tell how late calls arrive."""
 _REST_PER_CALL = timedelta(milliseconds=100)
 _CALLS_PER_RUN, _REMEMBERED_PER_CALL = 100, 20
 """What a run costs in itself, and what its checkpoint does, in replayed calls."""
@@ -40,7 +41,7 @@ class _State(Struct):
     ledgers: list[Ledger]
     """Of the calls of the next one's hour that came before it."""
     begun_hour: int | None = None
-    """That of the last stretch."""
+    """The hour of the last stretch that was replayed, as only an hour's first stretch is long."""
 
 
 _unpack_state = unpacker(_State)
@@ -137,7 +138,7 @@ class _Pass:
         return True
 
     def _lateness(self) -> timedelta:
-        """A call is sent once it has been answered, so a checkpoint that is more recent would seldom hold."""
+        """How late calls arrive, as each is sent once it has been answered. A younger checkpoint would seldom hold."""
         first = max(first_call_id(self._project_id), self._below - _LATENESS_SAMPLE)
         recent = Call.objects.filter(pk__gte=first, pk__lt=self._below)
         longest = recent.aggregate(micros=Max(F("received_micros") - F("charted_micros"), default=0))["micros"]

@@ -52,10 +52,9 @@ class StoredCalls:
     def fingerprints(self, packed: Iterable[tuple[str, Blob]]) -> dict[str, Fingerprint]:
         """By name. Safe without the project's lock: a call that retention takes away meanwhile is left out."""
         skeletons = {name: unpack_skeleton(blob) for name, blob in packed}
-        needed = set(chain.from_iterable([one.digests for one in skeletons.values()]))
-        needed = {digest for digest in needed if digest not in self._parts}
+        needed = set(chain.from_iterable([one.digests for one in skeletons.values()])).difference(self._parts)
         self._parts.update(self._among("ingest_part", "digest, data", "digest", needed))
-        gone = {digest for digest in needed if digest not in self._parts}
+        gone = needed.difference(self._parts)
         return {
             name: replace(
                 one.call,

@@ -1,15 +1,18 @@
 """A busy project's plan does not depend on where its calls are cut into stretches, or on what the replay forgets."""
 
+import weakref
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from pytest import approx
 
 from prefixwatch.engine import Memory, analyse, in_stretches, replay_stretch
 from prefixwatch.engine.replay import memory, stretches
+from prefixwatch.schema.catalog import Catalog, Price
 from prefixwatch.times import HOUR_MICROS
 from tests.replay.reference import LONG, SHORT, Workload, plan_of, prose, send
-from tests.support.traffic import fingerprints
+from tests.support.traffic import START, Conversation, fingerprints
 
 
 class Documents(Workload):
@@ -76,3 +79,30 @@ def test_the_counts_of_shared_text_are_bounded_within_an_hour(monkeypatch):
     for one in analyse(fingerprints(send(Workload(conversations=40, system=3000, question=2000))[0])):
         replay_stretch([(one.judged, one.result)], remembered)
     assert len(remembered.recurrences) < 140 and max(remembered.recurrences.values()) == 40
+
+
+def test_instructions_that_follow_the_history_have_no_part_in_the_saving_on_a_changed_prompt():
+    def chat(name, instructions, start):
+        one = Conversation("openai-responses", name, model="gpt-6.2", marker=None, start=start, agent=name)
+        one.system, one.history = prose(instructions, 5000), [("system", ""), ("user", prose(name, 9000))]
+        for turn in range(4):
+            one.history[0] = "system", f"{prose('developer', 8000)}\n{prose(f'mood {turn}', 60)}"
+            one.step(read=0, tokens=6000 + 50 * turn)
+        return one.exchanges
+
+    def saving_after(instructions):
+        exchanges = chat("earlier", instructions, START) + chat("later", "its own", START + timedelta(hours=1))
+        steps = plan_of(exchanges, Catalog(prices=(Price("gpt-6.2", input=2, read=0.2),))).steps
+        return sum(step.saving_usd for step in steps if step.agent == "later")
+
+    assert saving_after("another agent's") == saving_after("its own") > 0
+
+
+def test_a_replay_keeps_no_prompt_once_it_has_ended():
+    calls = fingerprints(send(Workload(conversations=3))[0], text="prefix")
+    setups = []
+    for one in analyse(calls):
+        replay_stretch([(one.judged, one.result)], Memory())
+        setups.append(weakref.ref(one.judged.call.setup))
+    del one
+    assert [setup() for setup in setups] == [None] * 3

@@ -121,10 +121,15 @@ class Index:
     def get_all(self, ids: Collection[str]) -> list[Judged]:
         known = self._judged
         if missing := {call_id for call_id in ids if call_id not in known}:
-            kept = {call_id: self._shelved[call_id] for call_id in missing if call_id in self._shelved}
-            for call_id, (fingerprint, state) in (self._archive.load(missing) if self._archive else kept).items():
+            for call_id, (fingerprint, state) in self._load(missing).items():
                 known[call_id] = Judged(self._maker.make(fingerprint), state)
         return [known[call_id] for call_id in ids if call_id in known]
+
+    def _load(self, ids: Collection[str]) -> Mapping[str, tuple[Fingerprint, InheritedState]]:
+        """Only an index without an archive shelves its calls."""
+        if self._archive:
+            return self._archive.load(ids)
+        return {call_id: self._shelved[call_id] for call_id in ids if call_id in self._shelved}
 
     def _fetch(self, lookups: Iterable[Lookup]) -> Sequence[Sequence[Position]]:
         missing = [lookup for lookup in dict.fromkeys(lookups) if lookup not in self._archived]

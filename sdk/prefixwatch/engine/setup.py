@@ -1,11 +1,16 @@
 """What the engine derives from the part of a call that an agent's calls mostly have in common."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from prefixwatch.engine.chains import chain_of, size_of
 from prefixwatch.engine.providers import IN_MEMORY_TTL, Target
 from prefixwatch.schema.fingerprint import Fingerprint, Tool
+
+_T = TypeVar("_T")
 
 
 class Toolset(Struct, frozen=True, gc=False):
@@ -65,6 +70,14 @@ class Setup:
         """OpenAI's explicit mode, which writes and looks only at the request's own breakpoints."""
         self.ttl = self._ttl()
         """In seconds, where a breakpoint asks for nothing else."""
+        self._derived: dict[object, Any] = {}
+
+    def derive(self, make: Callable[["Setup"], _T]) -> _T:
+        """What `make` gives for it, made once. A cache elsewhere would keep its prompt after its calls have gone."""
+        known: _T | None = self._derived.get(make)
+        if known is None:
+            known = self._derived[make] = make(self)
+        return known
 
     def _ttl(self) -> int | None:
         rules = self.target.rules

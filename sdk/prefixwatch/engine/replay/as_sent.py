@@ -1,14 +1,13 @@
 """The provider's cache with each request's own breakpoints: what every call would read if nothing were changed."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.cache import Point
 from prefixwatch.engine.chains import chain_of
 from prefixwatch.engine.replay.memory import Entry, Memory, use
-from prefixwatch.engine.replay.sizes import Sizes, head_of
+from prefixwatch.engine.replay.sizes import Head, Sizes
 from prefixwatch.engine.setup import Setup
 from prefixwatch.schema.fingerprint import HASH_SIZE
 
@@ -36,10 +35,7 @@ class _Cache:
         self.name = xxh3_64_intdigest(f"{setup.api} {setup.host} {setup.target.model} {head}".encode())
         """Equal for calls that can share entries, given one cache key and one back end."""
         self.route = xxh3_64_intdigest(f"{setup.back_end} {self.cache_key * self.keyed}".encode(), self.name)
-        self.head = xxh3_64_intdigest(head_of(setup).chain + str(in_key).encode(), self.route)
-
-
-_cache_of = lru_cache(maxsize=256)(_Cache)
+        self.head = xxh3_64_intdigest(setup.derive(Head).chain + str(in_key).encode(), self.route)
 
 
 class Prompt:
@@ -48,7 +44,7 @@ class Prompt:
     def __init__(self, sizes: Sizes) -> None:
         self.sizes, self.usage = sizes, sizes.usage
         self.call = call = sizes.usage.call
-        sent, cache = call.fingerprint, _cache_of(call.setup)
+        sent, cache = call.fingerprint, call.setup.derive(_Cache)
         # Calls with no time have an order, but never overlap.
         self.now, self.is_timed = sent.micros / 1e6, sent.timed
         waited_ms = sent.whole_reply_ms if sent.first_byte_ms is None else sent.first_byte_ms

@@ -9,7 +9,9 @@ from xxhash import xxh3_64_intdigest
 
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
-_MOST_REMEMBERED, _MOST_TIPS, _MOST_UNITS = 100_000, 40_000, 600_000
+_MOST_REMEMBERED, _MOST_TIPS = 100_000, 40_000
+_MOST_UNITS = 600_000
+"""Of `recurrences`, within an hour. Each new hour cuts them to _MOST_REMEMBERED."""
 _MOST_CONTINUED = 2000
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
 _AMPLE_COUNT = 64
@@ -117,10 +119,10 @@ class Memory(Struct):
     ends: dict[int, Entry] = {}
     tips: dict[str, Tip] = {}
     continued: dict[str, float] = {}
-    """When each tip was continued."""
+    """By a tip's name: when it was continued."""
     openings: dict[int, Opening] = {}
     systems: dict[bytes, list[bytes]] = {}
-    """By a tip's prefix: each system block's chunks, or else its hash. Tips share these two, which keeps them small."""
+    """By a tip's prefix: each of its system blocks' chunks, or else its hash. Tips share these two, to stay small."""
     uses_of_keys: dict[str, int] = {}
     """By minute and cache key."""
 
@@ -132,7 +134,7 @@ class Memory(Struct):
         if hour != self.hour:
             self._begin_hour(hour)
         self._forget_continued()
-        # A tenth more than is needed, so that the sorting is seldom.
+        # Each table loses more than it must, so that this is seldom done.
         if len(self.tips) > _MOST_TIPS:
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_TIPS * 9 // 10, None)))
         if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
@@ -155,6 +157,7 @@ class Memory(Struct):
         return key
 
     def _forget_continued(self) -> None:
+        """With each goes the entry at its end, unless another call has used that since."""
         for name in [*islice(self.continued, max(0, len(self.continued) - _MOST_CONTINUED))]:
             continued_at = self.continued.pop(name)
             if tip := self.tips.pop(name, None):
@@ -163,6 +166,7 @@ class Memory(Struct):
                         del entries[tip.end_key]
 
     def _keep_tips(self, tips: dict[str, Tip]) -> None:
+        """And only the openings and system prompts that they refer to."""
         self.tips = tips
         self.openings = {tip.opening: self.openings[tip.opening] for tip in tips.values()}
         self.systems = {tip.prefix: self.systems[tip.prefix] for tip in tips.values()}

@@ -1,7 +1,5 @@
 """How many tokens lie before each place in a prompt, learnt from reported usage wherever it can tell."""
 
-from functools import lru_cache
-
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from prefixwatch.engine.cache import CacheUsage, Point
@@ -20,6 +18,7 @@ class Head:
     def __init__(self, setup: Setup) -> None:
         rules = setup.target.rules
         cached = [one for one in setup.system if rules.caches_instructions or one.kind != "instructions"]
+        self.system = cached
         self.density = _SCHEMA_DENSITY.get(rules.family, 1.0)
         self.tools = setup.toolset.size * self.density
         self.weight = self.tools + size_of(cached)
@@ -33,16 +32,13 @@ class Head:
         """Where a breakpoint after all of it stands."""
 
 
-head_of = lru_cache(maxsize=256)(Head)
-
-
 class Sizes:
     """A *weight* is a count of bytes, in which those of tools count by their density."""
 
     def __init__(self, usage: CacheUsage) -> None:
         self.usage, self.total = usage, usage.total
-        self._head = head = head_of(usage.call.setup)
-        self.tools, self.head, self.prefix = head.tools, head.weight, head.prefix
+        self._head = head = usage.call.setup.derive(Head)
+        self.tools, self.head, self.prefix, self.system = head.tools, head.weight, head.prefix, head.system
         self.rest = usage.call.history_size + usage.state.held + head.trailing
         self.head_tokens = self.total * self.head / max(1, self.head + self.rest)
         self._marked: tuple[float, int] | None = None

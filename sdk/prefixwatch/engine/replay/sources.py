@@ -168,7 +168,7 @@ class Reach:
         kept = parent.total + sizes.added_tokens(new)
         if sizes.prefix != parent.prefix:  # what is new in the system prompt goes into a message
             before = self._memory.systems[parent.prefix]
-            kept += sizes.tokens(min(sizes.head, _new_bytes(call.fingerprint.system, before)))
+            kept += sizes.tokens(min(sizes.head, _new_bytes(sizes.system, before)))
         inherited = parent.carried or {}
         carried = inherited | {cause: inherited.get(cause, 0) + max(0, round(kept) - sizes.total)}
         fits = sizes.total + sum(carried.values()) <= min(_GROWTH * sizes.total, max(sizes.total, _LONGEST_PROMPT))

@@ -84,7 +84,7 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
         if result.parent and result.link != "retry" and result.verdict in ("append", "break", "reset"):
             memory.continued[result.parent] = prompt.now
         if sizes.prefix not in memory.systems:
-            memory.systems[sizes.prefix] = [block.chunks or block.exact for block in prompt.call.fingerprint.system]
+            memory.systems[sizes.prefix] = [block.chunks or block.exact for block in sizes.system]
     return books.close()
 
 
