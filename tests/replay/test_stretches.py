@@ -31,6 +31,17 @@ class Documents(Workload):
                 yield 10 * number + 35 * turn, name, [], fixed, "", [question], prose(f"reply {name}", 100)
 
 
+class Passages(Workload):
+    """Each call has two passages. Each passage is sent twice, but never beside the same one."""
+
+    def requests(self):
+        for number in range(self.conversations):
+            group, place = divmod(number, 20)
+            names = f"first {group} {place % 10}", f"second {group} {(place + place // 10 * 3) % 10}"
+            fixed = "\n".join([prose("system", self.system), *(prose(name, 6000) for name in names)])
+            yield 5 * number, str(number), [], fixed, "", [prose(f"question {number}", 150)], prose(str(number), 100)
+
+
 @pytest.fixture(params=[False, True], ids=["one stretch", "many"])
 def any_stretches(request, monkeypatch):
     if request.param:
@@ -51,6 +62,10 @@ def test_the_saving_on_documents_that_are_asked_about_again_is_found(any_stretch
     assert before > 1.2 * after
     assert plan_of(exchanges).saving_usd == approx(before - after, rel=0.1)
     assert plan_of(mended).steps == ()
+
+
+def test_passages_that_recur_in_other_company_are_not_taken_for_one_document(any_stretches):
+    assert plan_of(send(Passages(api="openai-chat", conversations=100, system=6000))[0]).steps == ()
 
 
 def test_only_an_hours_first_stretch_is_long_even_after_a_restart():

@@ -2,16 +2,19 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from heapq import nlargest
 from itertools import accumulate, groupby
 
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.memory import Cut, Memory
 
 _READ_SAVES, _WRITE_COSTS = 0.9, 0.25  # of the input price; only to choose between places, never to price
 _WORTH_SPLITTING = _WORTH_ORDERING = 0.05
-MOSTLY = 0.7
+_MOSTLY = 0.7
 _UNFINISHED = 2
+"""Tells a lead from the key of the same units."""
+_SAMPLED = 12
 
 
 class Layout:
@@ -71,19 +74,36 @@ class Layout:
         in_vain = _WORTH_ORDERING * usual if self._is_automatic else _WRITE_COSTS * usual + self._gains[self.wide]
         if gain <= others * in_vain or not deeper:
             return self.wide, self.ends[self.wide]
-        if self.deep > self.wide or self.ends[self.deep] >= MOSTLY * usual:
+        if self.deep > self.wide or self.ends[self.deep] >= _MOSTLY * usual:
             return self.deep, self.ends[self.deep]
         return len(self.units), usual
 
     def key(self, length: int) -> int:
         return xxh3_64_intdigest(array("Q", self.units[:length]))
 
-    def keys(self, length: int) -> tuple[int, int]:
-        """A cut's key, and its lead.
+    def cut(self, length: int, weight: float, every_unit: Sequence[int]) -> Cut:
+        """`every_unit` has those too for which this layout's last one stands.
 
         A call that marks a document before it is seen to recur cannot tell where it ends. So it leaves it under a
         key of all that is known to recur and one unit more, which is the lead of those who come later.
         """
         if length == len(self.units) and length > self.deep:
-            return self.key(max(self.levels, default=0) + 1) ^ _UNFINISHED, 0
-        return self.key(length), self.key(self._deep_from + 1) ^ _UNFINISHED if length == self.deep > self.wide else 0
+            known = max(self.levels, default=0)
+            return Cut(self._lead(known), 0, weight, _sample(set(every_unit).difference(self.units[:known])))
+        if length == self.deep > self.wide:
+            document = set(self.units[self._deep_from : length])
+            return Cut(self.key(length), self._lead(self._deep_from), weight, _sample(document))
+        return Cut(self.key(length), 0, weight)
+
+    def _lead(self, known: int) -> int:
+        return self.key(known + 1) ^ _UNFINISHED
+
+
+def may_hold(earlier: tuple[int, ...], later: tuple[int, ...]) -> bool:
+    """By their samples. Passages that recur in other company share a lead, but no one call has left them all."""
+    least = earlier[-1] if len(earlier) == _SAMPLED else 0
+    return all(unit in earlier for unit in later if unit >= least)
+
+
+def _sample(units: set[int]) -> tuple[int, ...]:
+    return tuple(nlargest(_SAMPLED, units))

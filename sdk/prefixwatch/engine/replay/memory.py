@@ -31,7 +31,9 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     tools: bytes = b""
     back_end: str = ""
     cache_key: str = ""
-    """These last six describe the call that used it last."""
+    """These six describe the call that used it last."""
+    sample: tuple[int, ...] = ()
+    """Of the cut that it was last used for."""
 
     def wait(self, now: float) -> float:
         """The TTL that it needs for a call at this time to read it. A write cannot be read at once."""
@@ -60,6 +62,8 @@ class Cut(Struct, array_like=True, gc=False):
     """Another key, under which a call of an earlier stretch may have left it, or 0."""
     weight: float
     """Its bytes, with those of tools weighted by their density."""
+    sample: tuple[int, ...] = ()
+    """The greatest of its units beyond those in a lead: its own lead, or the one that is its key."""
     causes: tuple[str, ...] = ()
     """The repairs that make it a prefix."""
 

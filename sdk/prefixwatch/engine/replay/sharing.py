@@ -14,14 +14,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.replay.layout import MOSTLY, Layout
+from prefixwatch.engine.replay.layout import Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
 
 _MOST_BLOCKS = 200
 _SMALL_BLOCK = 1024
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _A_LITTLE = 0.9, 0.3
 _HIDDEN_AT_EDGE = 96
 """Bytes of fixed text that share a chunk with the varying text beside them, on average at the least."""
 
@@ -38,7 +38,7 @@ class Part(NamedTuple):
 
 
 class Sharing:
-    """Count all of an hour's openings, then weigh them, and only then ask for their cuts."""
+    """Count all of a stretch's openings, then weigh them, and only then ask for their cuts."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
@@ -50,9 +50,7 @@ class Sharing:
         known = self.memory.system_blocks
         for block in sizes.usage.call.fingerprint.system:
             if block.own_masked:
-                exact, chunks, lines, is_volatile = known.get(key := int.from_bytes(block.masked)) or (b"",) * 3 + (
-                    False,
-                )
+                exact, chunks, lines, _ = known.get(key := int.from_bytes(block.masked), (b"", b"", b"", False))
                 if exact != block.exact:
                     is_volatile = bool(exact) and _differs_little(block, chunks, lines)
                     known[key] = block.exact, block.chunks, block.lines, is_volatile
@@ -152,16 +150,16 @@ class Layouts:
 
     def _repaired_cut(self, length: int, weight: float) -> Cut:
         shared = set(self.repaired.units[:length]) - {self._first_new}
-        key, lead = self.repaired.keys(length)
+        cut = self.repaired.cut(length, weight, self._in_place)
         if length == len(shared):  # the order of the levels may change with their counts
-            key = xxh3_64_intdigest(array("Q", sorted(shared)))
+            cut.key = xxh3_64_intdigest(array("Q", sorted(shared)))
         for part in self.parts:
             is_shared = bytes(map(shared.__contains__, part.units))
             weight += _HIDDEN_AT_EDGE * (is_shared.count(b"\0\1") + is_shared.count(b"\1\0")) * (not part.masked)
         causes = ["system.volatile"] if shared & self._volatile else []
         if not causes or length > len(shared) or not shared.issuperset(self._in_place[:length]):
             causes.append("varying_first")
-        return Cut(key, lead, weight, tuple(causes))
+        return replace(cut, weight=weight, causes=tuple(causes))
 
     def opening(self) -> Opening:
         layout, repaired = self.as_sent, self.repaired
@@ -175,7 +173,7 @@ class Layouts:
         shared = set(repaired.units[: moved[-1][0]]) - {self._first_new}
         system = [pair for part in self.parts if part.section == "system" for pair in _without_values(part)]
         return Opening(
-            [Cut(*layout.keys(length), weight) for length, weight in places if length],
+            [layout.cut(length, weight, layout.units) for length, weight in places if length],
             [self._repaired_cut(length, weight) for length, weight in moved if length],
             recurring[1],
             max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0),
@@ -207,6 +205,6 @@ def _differs_little(block: Block, chunks: bytes, lines: bytes) -> bool:
     """A table of figures also differs by numbers alone, but is no fixed text with a value in it."""
     if block.chunks and chunks:
         changed = sum(map(chunk_size, set(block.chunk_ids) - set(replace(block, chunks=chunks).chunk_ids)))
-        return changed <= max(_SMALL_BLOCK / 2, (1 - MOSTLY) * block.size)
+        return changed <= max(_SMALL_BLOCK / 2, _A_LITTLE * block.size)
     changed_bytes = sum(one != other for one, other in zip(block.lines, lines, strict=False))
-    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, (1 - MOSTLY) * len(lines))
+    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, _A_LITTLE * len(lines))

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.as_sent import Prompt
+from prefixwatch.engine.replay.layout import may_hold
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Tip, use
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
@@ -108,9 +109,9 @@ class Reach:
 
     def _use(self, cut: Cut, cache: int, used: tuple[Any, ...]) -> Entry | None:
         entries = self._memory.shared
-        if cut.lead and (left := entries.pop(cut.lead ^ cache, None)):
-            entries.setdefault(cut.key ^ cache, left)
-        return use(entries, cut.key ^ cache, *used)
+        if cut.lead and (left := entries.get(cut.lead ^ cache)) and may_hold(left.sample, cut.sample):
+            entries.setdefault(cut.key ^ cache, entries.pop(cut.lead ^ cache))
+        return use(entries, cut.key ^ cache, *used, cut.sample)
 
     def _tokens(self, cut: Cut) -> int:
         return self.prompt.cacheable(self.prompt.sizes.tokens(cut.weight))
