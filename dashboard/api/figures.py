@@ -1,6 +1,5 @@
 """Sums over the calls that the filters keep."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from datetime import datetime
@@ -12,9 +11,10 @@ from pydantic import Field
 from dashboard import filters
 from dashboard.api.filtering import FilteredRequest, filtered
 from dashboard.api.schemas import Described, made_schema, one_of
-from dashboard.buckets import hours_around, on_local_clock, time_of
+from dashboard.buckets import on_local_clock, time_of
 from dashboard.formatting import miss_title
 from dashboard.reports.columns import OF_TRAFFIC, Caveat, Column, as_json
+from dashboard.reports.timeline import figures_by_step, hours_with_calls
 from ingest import queries
 from ingest.api.auth import ReadToken
 from ingest.dimensions import FILTERS
@@ -83,11 +83,12 @@ def _by_label(scope: queries.Scope, by: str) -> Iterable[tuple[str, queries.Figu
 
 
 def _by_time(scope: queries.Scope, by: str) -> list[dict[str, object]]:
-    parts = defaultdict(list)
-    for (hour,), figures in sorted(queries.breakdown(scope, "hour").items()):
-        parts[_TIMES[by](time_of(hour)), hours_around(hour, by, scope.hours)].append(figures)
+    if by == "hour":
+        found = {range(hour, hour + 1): figures for (hour,), figures in sorted(queries.breakdown(scope, by).items())}
+    else:
+        found = figures_by_step(scope, by, hours_with_calls(scope))
     return [
-        {"value": value, "start": time_of(hours.start), "end": time_of(hours.stop)}
-        | {"figures": figures_json(queries.Figures.total(sums))}
-        for (value, hours), sums in parts.items()
+        {"value": _TIMES[by](time_of(hours.start)), "start": time_of(hours.start), "end": time_of(hours.stop)}
+        | {"figures": figures_json(queries.Figures.total([figures]))}
+        for hours, figures in found.items()
     ]

@@ -191,13 +191,13 @@ def breakdown(
 
 
 def timeline(
-    scope: Scope, edges: Sequence[int], *by: str, only: Collection[str], findings: Q | None = None
+    scope: Scope, edges: Sequence[int], *by: str, only: Collection[str] | None, findings: Q | None = None
 ) -> dict[Key, list[Figures]]:
     """A breakdown with figures for each stretch between two `edges`: hours that take the place of the period."""
     found: defaultdict[Key, list[Figures]] = defaultdict(lambda: [Figures() for _ in edges[1:]])
     for name, key, amount in _sums(scope, stretches_between(edges), by, only, findings, _place_among(edges)):
         setattr(found[key[:-1]][key[-1]], name, amount)
-    for name, key, amount in replayed_sums(scope, stretches_between(edges), (*by, "hour"), only, findings):
+    for name, key, amount in replayed_sums(scope, stretches_between(edges), (*by, "hour"), only, findings, edges):
         if edges[0] <= key[-1] < edges[-1]:
             figures = found[key[:-1]][bisect_right(edges, key[-1]) - 1]
             setattr(figures, name, getattr(figures, name) + amount)

@@ -37,14 +37,12 @@ def step_sums(scope: Scope, hours: range) -> list[StepSums]:
     saved: defaultdict[int, float] = defaultdict(float)
     found = []
     by_hour = [(1, scope.hours.start, scope.hours.stop)]
-    for ledger in (
-        ledgers_in(scope, by_hour, {scope.project_id: savings})[scope.project_id] if savings.has_steps else ()
-    ):
-        for cause, pk, figures in savings.steps_in(*savings.fixes.mend(ledger)):
-            if pk and "finding_usd" in figures:
-                saved[pk] += figures["finding_usd"] / spent[ledger.environment, ledger.agent, ledger.provider]
-                if ledger.hour in hours:
-                    labels = tuple(getattr(ledger, name) for name in SERIES_LABELS)
-                    amounts = round(figures["finding_calls"]), figures["finding_tokens"], figures["finding_usd"]
-                    found.append(StepSums(ledger.hour, labels, pk, cause, *amounts, 0))
+    hourly = ledgers_in(scope, by_hour, {scope.project_id: savings})[scope.project_id] if savings.has_steps else []
+    for ledger, figures, cause, pk in savings.shares_of(hourly).in_steps:
+        if pk and "finding_usd" in figures:
+            saved[pk] += figures["finding_usd"] / spent[ledger.environment, ledger.agent, ledger.provider]
+            if ledger.hour in hours:
+                labels = tuple(getattr(ledger, name) for name in SERIES_LABELS)
+                amounts = round(figures["finding_calls"]), figures["finding_tokens"], figures["finding_usd"]
+                found.append(StepSums(ledger.hour, labels, pk, cause, *amounts, 0))
     return [one._replace(share_of_bill=saved[one.finding_id]) for one in found]

@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from django.db.models import Model, Q
 
 from ingest.dimensions import SERIES_LABELS
 from ingest.models import Finding
-from ingest.queries.savings import Savings, ledgers_in, savings_of
+from ingest.queries.savings import Savings, Share, ledgers_in, savings_of
 from ingest.queries.scope import Scope
 from ingest.storage.spans import Stretch
 from prefixwatch.schema.ledger import Ledger
@@ -26,15 +27,24 @@ _Key = tuple[Any, ...]
 
 class _Question(NamedTuple):
     stretches: tuple[Stretch, ...]
+    edges: tuple[int, ...]
     by: tuple[str, ...]
     names: frozenset[str]
     finding_ids: frozenset[int] | None
 
 
 def replayed_sums(
-    scope: Scope, stretches: Sequence[Stretch], by: Sequence[str], only: Collection[str] | None, findings: Q | None
+    scope: Scope,
+    stretches: Sequence[Stretch],
+    by: Sequence[str],
+    only: Collection[str] | None,
+    findings: Q | None,
+    edges: Sequence[int] = (),
 ) -> Iterator[tuple[str, _Key, float]]:
-    """Each figure's name, with the values of `by`, and an amount to add to it. A saving belongs to no capability."""
+    """Each figure's name, with the values of `by`, and an amount to add to it. A saving belongs to no capability.
+
+    The amounts between two `edges` may all be given under one of the hours there.
+    """
     names = {name for name in (*_OF_FINDINGS, *_OF_TRAFFIC, *_OF_FIXES) if only is None or name in only}
     if scope.capabilities or not {"finding", "cause", "capability"}.isdisjoint(by):
         names -= set(_OF_TRAFFIC)
@@ -50,42 +60,42 @@ def replayed_sums(
             return
         wanted = frozenset(kinds)
     scope = replace(scope, filters={**scope.filters, "capability": ()})
-    question, needs_traffic = _Question(tuple(stretches), tuple(by), frozenset(names), wanted), names & {*_OF_TRAFFIC}
+    question = _Question(tuple(stretches), tuple(edges), tuple(by), frozenset(names), wanted)
+    needs_traffic = names & {*_OF_TRAFFIC}
     plans = {pk: one for pk, one in savings_of(scope).items() if not one.since and (needs_traffic or one.has_steps)}
     answers = {pk: known for pk, one in plans.items() if (known := one.answers.get(question)) is not None}
-    for pk, own in ledgers_in(scope, stretches, {pk: plans[pk] for pk in plans.keys() - answers}).items():
+    for pk, own in ledgers_in(scope, stretches, {pk: plans[pk] for pk in plans.keys() - answers}, edges).items():
         if len(plans[pk].answers) >= _MOST_ANSWERS:
             plans[pk].answers.clear()
-        answers[pk] = plans[pk].answers[question] = _answer(question, pk, plans[pk], own)
+        answers[pk] = plans[pk].answers[question] = _answer(question, plans[pk], own)
     for answer in answers.values():
         yield from answer
 
 
-def _answer(
-    question: _Question, project_id: int, savings: Savings, ledgers: Iterable[Ledger]
-) -> list[tuple[str, _Key, float]]:
-    stretches, by, names, wanted = question
+def _answer(question: _Question, savings: Savings, ledgers: list[Ledger]) -> list[tuple[str, _Key, float]]:
+    of_share = {"cause": attrgetter("cause"), "finding": attrgetter("finding_id")}
+    constant = {"project": lambda _: savings.project.pk, "capability": lambda _: NO_CAPABILITY}
+    readers = [of_share.get(name) or constant.get(name) or attrgetter(f"ledger.{name}") for name in question.by]
     totals: defaultdict[tuple[str, _Key], float] = defaultdict(float)
+    for share in _shares_for(question, savings, ledgers):
+        key = tuple([read(share) for read in readers])
+        for name in question.names.intersection(share.figures):
+            totals[name, key] += share.figures[name]
+    return [(name, key, amount) for (name, key), total in totals.items() if (amount := round(total, _DECIMALS))]
 
-    def add(ledger: Ledger, figures: dict[str, float], **given: object) -> None:
-        given |= {"project": project_id, "capability": NO_CAPABILITY}
-        key = tuple(given[name] if name in given else getattr(ledger, name) for name in by)
-        for name in names.intersection(figures):
-            totals[name, key] += figures[name]
 
+def _shares_for(question: _Question, savings: Savings, ledgers: list[Ledger]) -> Iterator[Share]:
+    stretches, _, by, names, wanted = question
+    shares = savings.shares_of(ledgers)
     # With no price there is no plan, which must not read as if nothing better were achievable.
-    is_replayed = not names.isdisjoint(_OF_TRAFFIC) and savings.draft.plan.fidelity is not None
-    has_findings = not names.isdisjoint(_OF_FINDINGS)
-    for ledger, fixed in map(savings.fixes.mend, ledgers) if is_replayed or has_findings else ():
-        if is_replayed:
-            add(ledger, dict(zip(_OF_TRAFFIC, savings.tokens_of(ledger, fixed), strict=True)))
-        for cause, finding_id, figures in savings.steps_in(ledger, fixed) if has_findings else ():
-            if (wanted is None or finding_id in wanted) and (finding_id or "finding" not in by):
-                add(ledger, figures, cause=cause, finding=finding_id)
+    if not names.isdisjoint(_OF_TRAFFIC) and savings.draft.plan.fidelity is not None:
+        yield from shares.in_traffic
+    for share in () if names.isdisjoint(_OF_FINDINGS) else shares.in_steps:
+        if (wanted is None or share.finding_id in wanted) and (share.finding_id or "finding" not in by):
+            yield share
     for ledger, finding, figures in () if names.isdisjoint(_OF_FIXES) else savings.realised(stretches):
         if wanted is None or finding.pk in wanted:
-            add(ledger, figures, cause=finding.cause, finding=finding.pk)
-    return [(name, key, amount) for (name, key), total in totals.items() if (amount := round(total, _DECIMALS))]
+            yield Share(ledger, figures, finding.cause, finding.pk)
 
 
 def _of_findings(condition: Q) -> Q:

@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 
 from ingest.dimensions import SERIES_LABELS
 from ingest.models import Call, Finding, Fix, Progress, Project
+from ingest.queries.joined_ledgers import joined_ledgers
 from ingest.queries.scope import Scope
 from ingest.storage import ledgers, replayed
 from ingest.storage.fixes import Fixes, Realised
@@ -28,11 +29,15 @@ _Gains = list[tuple[Finding, float, float]]
 """What `Fixes.mend` gives beside the mended ledger."""
 
 
-class StepFigures(NamedTuple):
-    cause: str
-    finding_id: int | None
-    """None for a step that only an unusual period or filter has."""
+class Share(NamedTuple):
+    """A ledger's part in a plan."""
+
+    ledger: Ledger
     figures: dict[str, float]
+    """By the names of `Figures`."""
+    cause: str = ""
+    finding_id: int | None = None
+    """None for a step that only an unusual period or filter has."""
 
 
 class Savings:
@@ -46,7 +51,7 @@ class Savings:
         has_fixes: bool,
     ) -> None:
         """`stored` holds all the project's ledgers of the period."""
-        self._scope, self._project, self._findings, self.has_fixes = scope, project, findings, has_fixes
+        self._scope, self.project, self._findings, self.has_fixes = scope, project, findings, has_fixes
         self.since: datetime | None = None
         """Where a replay of its own had to leave earlier calls of the period out."""
         self._to_replay = self._choose_calls() if _needs_own_replay(scope) else None
@@ -57,7 +62,7 @@ class Savings:
 
     @cached_property
     def fixes(self) -> Fixes:
-        return Fixes(self._project.pk if self.has_fixes else None)
+        return Fixes(self.project.pk if self.has_fixes else None)
 
     @cached_property
     def ledgers(self) -> list[Ledger]:
@@ -65,37 +70,36 @@ class Savings:
         return list(self._replay(*self._to_replay)) if self._to_replay else self._stored
 
     @cached_property
-    def _mended(self) -> list[Ledger]:
-        return [self.fixes.mend(ledger)[0] for ledger in self.ledgers]
+    def _shares(self) -> "Shares":
+        return Shares(self, self.ledgers)
 
     @cached_property
     def draft(self) -> Draft:
         """Of what is left to do."""
-        return draft_plan(self._mended, expected_among(self._findings))
+        return draft_plan(self._shares.mended, expected_among(self._findings))
 
     @property
     def has_steps(self) -> bool:
         return bool(self.draft.plan.steps or self._with_expected or self.has_fixes)
 
-    def tokens_of(self, ledger: Ledger, fixed: _Gains) -> tuple[float, float]:
-        """Its input tokens, and those read, with the plan carried out and all that has been fixed since."""
-        tokens, read = self.draft.tokens_of(ledger)
-        return tokens, read + sum(more for _, _, more in fixed)
+    def shares_of(self, part: list[Ledger]) -> "Shares":
+        """Those of its own ledgers are kept, as a page breaks them down in many ways."""
+        return self._shares if part is self.ledgers else Shares(self, part)
 
     def realised(self, stretches: Sequence[Stretch]) -> list[Realised]:
         if (found := self._realised.get(key := tuple(stretches))) is None:
-            pk, cut = self._project.pk, self.fixes.stretches_within(stretches)
+            pk, cut = self.project.pk, self.fixes.stretches_within(stretches)
             own = ledgers_in(self._scope, cut, {pk: self})[pk] if cut else []
             found = [one for ledger in own for one in self.fixes.realised_in(ledger)]
             self._realised = dict([*self._realised.items(), (key, found)][-_MOST_KEPT:])
         return found
 
-    def steps_in(self, ledger: Ledger, fixed: _Gains) -> Iterator[StepFigures]:
-        """By the names of `Figures`. An expected step has the figures that it would have if it were not."""
+    def steps_in(self, ledger: Ledger, fixed: _Gains) -> Iterator[Share]:
+        """An expected step has the figures that it would have if it were not."""
         for finding, usd, tokens in fixed:
             if finding.kind == Finding.Kind.OPPORTUNITY:
                 figures = {"finding_usd": usd, "finding_estimated_usd": usd, "finding_tokens": max(0, tokens)}
-                yield StepFigures(finding.cause, finding.pk, figures | {"finding_calls": ledger.calls})
+                yield Share(ledger, figures | {"finding_calls": ledger.calls}, finding.cause, finding.pk)
         for draft in filter(None, (self.draft, self._with_expected)):
             for share in draft.step_shares(ledger):
                 key = ledger.environment, ledger.agent, ledger.provider, share.cause
@@ -106,12 +110,12 @@ class Savings:
                 if kind == Finding.Kind.OPPORTUNITY:
                     figures |= dict.fromkeys(("finding_usd", "finding_estimated_usd"), share.further_usd)
                     figures |= {"finding_calls": share.calls, "finding_tokens": share.read_tokens}
-                yield StepFigures(share.cause, pk, figures)
+                yield Share(ledger, figures, share.cause, pk)
 
     @cached_property
     def _with_expected(self) -> Draft | None:
         steps = [is_expected for _, kind, is_expected in self._findings.values() if kind == Finding.Kind.OPPORTUNITY]
-        return draft_plan(self._mended) if any(steps) else None
+        return draft_plan(self._shares.mended) if any(steps) else None
 
     def _choose_calls(self) -> tuple[QuerySet[Call], QuerySet[Call]] | None:
         """Those to replay and those to count. One cache spans all the traffic, so others are replayed too."""
@@ -131,10 +135,32 @@ class Savings:
 
     def _replay(self, calls: QuerySet[Call], wanted: QuerySet[Call]) -> Iterator[Ledger]:
         counted, memory = set(wanted.values_list("pk", flat=True)), Memory()
-        loader = replayed.Loader(self._project.pk, self._project.catalog)
+        loader = replayed.Loader(self.project.pk, self.project.catalog)
         for stretch in replayed.stretches_of(calls):
             if loaded := loader.load(stretch):
                 yield from replay_stretch(loaded, memory, {one.name for one in stretch if one.id not in counted})
+
+
+class Shares:
+    """What a plan does to some ledgers."""
+
+    def __init__(self, savings: Savings, part: Sequence[Ledger]) -> None:
+        self._savings, self._with_gains = savings, [*map(savings.fixes.mend, part)]
+        self.mended = [ledger for ledger, _ in self._with_gains]
+
+    @cached_property
+    def in_traffic(self) -> list[Share]:
+        """The input tokens, and those read, with the plan carried out and all that has been fixed since."""
+        found = []
+        for ledger, fixed in self._with_gains:
+            tokens, read = self._savings.draft.tokens_of(ledger)
+            read += sum(more for _, _, more in fixed)
+            found.append(Share(ledger, {"planned_input_tokens": tokens, "planned_read_tokens": read}))
+        return found
+
+    @cached_property
+    def in_steps(self) -> list[Share]:
+        return [share for ledger, fixed in self._with_gains for share in self._savings.steps_in(ledger, fixed)]
 
 
 _kept: dict[object, Savings] = {}
@@ -176,11 +202,17 @@ def savings_of(scope: Scope) -> dict[int, Savings]:
     return found
 
 
-def ledgers_in(scope: Scope, stretches: Sequence[Stretch], savings: Mapping[int, Savings]) -> dict[int, list[Ledger]]:
-    """Those of the scope's plans, or the same cut more finely."""
+def ledgers_in(
+    scope: Scope, stretches: Sequence[Stretch], savings: Mapping[int, Savings], edges: Sequence[int] = ()
+) -> dict[int, list[Ledger]]:
+    """Those of the scope's plans, or the same cut otherwise. The hours between two `edges` may come as one."""
     if _needs_own_replay(scope) or list(stretches) == _whole(scope):
         return {project_id: one.ledgers for project_id, one in savings.items()}
-    stored = ledgers.read(savings, stretches)
+    if edges:
+        cuts = {one.project: sorted({*edges, *one.fixes.edges_for_mending()}) for one in savings.values()}
+        stored = joined_ledgers(cuts, stretches)
+    else:
+        stored = ledgers.read(savings, stretches)
     return {project_id: _wanted(scope, stored[project_id]) for project_id in savings}
 
 

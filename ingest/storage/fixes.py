@@ -48,6 +48,11 @@ class Fixes:
         after, gains = mended(ledger, [fix.fault for fix in fixes])
         return after, [(fix.finding, *gain) for fix, gain in zip(fixes, gains, strict=True) if gain[0] or gain[1]]
 
+    def edges_for_mending(self) -> set[int]:
+        """Between two of these hours, ledgers are mended alike whether they are added up before or after."""
+        hours = {fix.fault.last_seen_micros // HOUR_MICROS for own in self._done.values() for fix in own}
+        return hours | {hour + 1 for hour in hours}
+
     def stretches_within(self, stretches: Sequence[Stretch]) -> list[Stretch]:
         """From the first fix on, and by the hour on the days on which one began or ended."""
         fixes = [fix for own in self._every.values() for fix in own]

@@ -8,7 +8,8 @@ from operator import or_
 from django.db.models import BigIntegerField, ExpressionWrapper, F, Q, QuerySet
 
 from ingest.models import Call, LedgerBook
-from ingest.models.packing import pack, unpack_ledgers
+from ingest.models.packing import Blob, pack, unpack_ledgers
+from ingest.storage import sql
 from ingest.storage.spans import Stretch
 from prefixwatch.engine import merged
 from prefixwatch.schema.ledger import Ledger
@@ -17,13 +18,19 @@ from prefixwatch.times import HOUR_MICROS
 
 def read(project_ids: Collection[int], stretches: Sequence[Stretch]) -> defaultdict[int, list[Ledger]]:
     """For each project."""
-    wanted = [Q(project_id__in=project_ids, span=span, hour__gte=since, hour__lt=end) for span, since, end in stretches]
     found: defaultdict[int, list[Ledger]] = defaultdict(list)
-    for project_id, packed in LedgerBook.objects.filter(reduce(or_, wanted, Q(pk__in=[]))).values_list(
-        "project_id", "packed"
-    ):
+    for project_id, packed in books_in(project_ids, stretches).values_list("project_id", "packed"):
         found[project_id] += unpack_ledgers(packed)
     return found
+
+
+def books_in(project_ids: Collection[int], stretches: Sequence[Stretch]) -> QuerySet[LedgerBook]:
+    wanted = [Q(project_id__in=project_ids, span=span, hour__gte=since, hour__lt=end) for span, since, end in stretches]
+    return LedgerBook.objects.filter(reduce(or_, wanted, Q(pk__in=[])))
+
+
+def packed_by_id(book_ids: Collection[int]) -> dict[int, Blob]:
+    return dict(sql.select_among("SELECT id, packed FROM ingest_ledgerbook WHERE id", book_ids))
 
 
 def book_of(project_id: int, hour: int) -> LedgerBook:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from prefixwatch.engine.replay.merging import added_bills
@@ -20,12 +20,13 @@ class Account:
     def __init__(self, ledgers: Sequence[Ledger]) -> None:
         self._ledgers = ledgers
         self.bills = dict(sorted(added_bills([one for ledger in ledgers for one in ledger.bills]).items()))
+        self._summed: dict[frozenset[str], list[float]] = {}
 
     @property
     def policies(self) -> list[int]:
         return [*map(sum, zip([0] * len(POLICIES), *(ledger.policies for ledger in self._ledgers), strict=True))]
 
-    @property
+    @cached_property
     def sent(self) -> Policy:
         policies = self.policies
         return POLICIES[policies.index(max(policies))]
@@ -37,15 +38,18 @@ class Account:
     def within(self, situation: int) -> "Account":
         part = copy(self)
         part.bills = {key: bills for key, bills in self.bills.items() if bills.situation == situation}
+        part._summed = {}
         return part
 
     def row(self, repairs: Collection[str]) -> list[float]:
         """The dollars under each of POLICIES and AS_SENT, then the tokens read, and last the input tokens."""
-        return [*map(sum, zip(*self._rows(frozenset(repairs)), strict=True))] or [0.0] * (2 * AS_SENT + 3)
+        if (key := frozenset(repairs)) not in self._summed:
+            self._summed[key] = [*map(sum, zip(*self._rows(key), strict=True))] or [0.0] * (2 * AS_SENT + 3)
+        return self._summed[key]
 
     def cell(self, repairs: frozenset[str], column: int) -> float:
         """Of that row, and far quicker: a chart takes several for each hour of each agent."""
-        return sum([row[column] for row in self._rows(repairs)])
+        return sum([bills.rows[_row_number(bills.causes, repairs)][column] for bills in self.bills.values()])
 
     def _rows(self, repairs: frozenset[str]) -> list[list[float]]:
         return [bills.rows[_row_number(bills.causes, repairs)] for bills in self.bills.values()]

@@ -1,7 +1,10 @@
 """Adds ledgers up. Always by the hour first, and then by the day, so that any way there gives the same floats."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from operator import add, attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,11 +22,10 @@ _sums = attrgetter(*_SUMS)
 
 def merged(ledgers: Iterable[Ledger], hours: int) -> list[Ledger]:
     """One for each set of labels in each span of so many hours. Those of one hour must come in their order."""
-    found: dict[tuple[object, ...], Ledger] = {}
+    found: defaultdict[tuple[object, ...], list[Ledger]] = defaultdict(list)
     for ledger in sorted(ledgers, key=attrgetter("hour")):
-        key = ledger.hour // hours, *_LABELS(ledger)
-        found[key] = _joined(found[key], ledger) if key in found else ledger
-    return [found[key] for key in sorted(found)]
+        found[ledger.hour // hours, _LABELS(ledger)].append(ledger)
+    return [_joined(found[key]) for key in sorted(found)]
 
 
 def added_bills(bills: Iterable[Bills]) -> dict[BillsKey, Bills]:
@@ -40,27 +42,43 @@ def added_pairs(one: tuple[float, float], other: tuple[float, float]) -> tuple[f
     return one[0] + other[0], one[1] + other[1]
 
 
-def _joined(earlier: Ledger, later: Ledger) -> Ledger:
-    shown = {cause: one for cause, one in later.examples.items() if one.change}
+def _joined(ledgers: Sequence[Ledger]) -> Ledger:
+    if len(ledgers) == 1:
+        return ledgers[0]
+    lost: dict[str, float] = {}
+    for ledger in ledgers:
+        for cause, usd in ledger.lost_usd.items():
+            lost[cause] = lost.get(cause, 0) + usd
+    examples = [pair for ledger in ledgers for pair in ledger.examples.items()]
     return replace(
-        later if later.bills else earlier,
-        hour=earlier.hour,
-        first_micros=min(earlier.first_micros, later.first_micros),
-        last_micros=max(earlier.last_micros, later.last_micros),
-        **dict(zip(_SUMS, map(add, _sums(earlier), _sums(later)), strict=True)),
-        lost_usd=earlier.lost_usd
-        | {cause: earlier.lost_usd.get(cause, 0) + usd for cause, usd in later.lost_usd.items()},
-        premiums=added_pairs(earlier.premiums, later.premiums),
-        bills=list(added_bills((*earlier.bills, *later.bills)).values()),
-        policies=[*map(add, earlier.policies, later.policies)],
-        pauses=[*map(add, earlier.pauses, later.pauses)],
-        shares_with=sorted({*earlier.shares_with, *later.shares_with}),
-        examples=earlier.examples
-        | later.examples
-        | {cause: one for cause, one in earlier.examples.items() if one.change}
-        | shown,
-        sketch=later.sketch if _shared_tokens(later.sketch) >= 0.9 * _shared_tokens(earlier.sketch) else earlier.sketch,
+        next((one for one in reversed(ledgers) if one.bills), ledgers[0]),
+        hour=ledgers[0].hour,
+        first_micros=min(one.first_micros for one in ledgers),
+        last_micros=max(one.last_micros for one in ledgers),
+        **dict(zip(_SUMS, _added(map(_sums, ledgers)), strict=True)),
+        lost_usd=lost,
+        premiums=reduce(added_pairs, (one.premiums for one in ledgers)),
+        bills=list(added_bills([bills for one in ledgers for bills in one.bills]).values()),
+        policies=_added(one.policies for one in ledgers),
+        pauses=_added(one.pauses for one in ledgers),
+        shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
+        examples=dict(examples) | {cause: one for cause, one in examples if one.change},
+        sketch=_typical(one.sketch for one in ledgers),
     )
+
+
+def _added(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    # Not `sum`, which from Python 3.12 on rounds otherwise than adding one at a time does.
+    return [reduce(add, column) for column in zip(*rows, strict=False)]
+
+
+def _typical(sketches: Iterable[Sketch | None]) -> Sketch | None:
+    """A later one takes the place of an earlier, unless it has much less shared text."""
+    chosen, its_tokens = None, 0
+    for sketch in sketches:
+        if (tokens := _shared_tokens(sketch)) >= 0.9 * its_tokens:
+            chosen, its_tokens = sketch, tokens
+    return chosen
 
 
 def _shared_tokens(sketch: Sketch | None) -> int:

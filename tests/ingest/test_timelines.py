@@ -1,0 +1,58 @@
+"""A bucket's replayed figures are those of its hours, though its ledgers are added up first and kept."""
+
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from ingest import queries
+from ingest.queries import Figures, Scope, joined_ledgers
+from prefixwatch.times import HOUR_MICROS, to_micros
+from tests.support.fixes import BEGINS, HEALTHY, traffic, with_faults
+from tests.support.store import store
+
+FIGURES = ("possible_saving_usd", "planned_input_tokens", "planned_read_tokens", "finding_usd", "realised_usd")
+FIRST = to_micros(BEGINS) // HOUR_MICROS
+EDGES = [FIRST - 1, FIRST + 9, FIRST + 19]
+UNMARKED = replace(HEALTHY, shared=None, end=None)
+
+
+def assert_buckets_are_their_hours(project, **filters):
+    scope = Scope(project.pk, filters=filters)
+    hours, buckets = queries.breakdown(scope, "hour"), queries.timeline(scope, EDGES, only=FIGURES)[()]
+    assert buckets[0].planned_read_tokens
+    for start, end, bucket in zip(EDGES, EDGES[1:], buckets, strict=False):
+        expected = Figures.total(figures for (hour,), figures in hours.items() if start <= hour < end)
+        assert [getattr(bucket, name) for name in FIGURES] == approx([getattr(expected, name) for name in FIGURES])
+
+
+@pytest.fixture
+def books_read(monkeypatch):
+    books, unpack = [], joined_ledgers.unpack_ledgers
+    monkeypatch.setattr(joined_ledgers, "unpack_ledgers", lambda packed: books.append(packed) or unpack(packed))
+    return books
+
+
+def test_only_the_bucket_of_a_late_call_is_read_again(project, books_read):
+    store(project, [one for hour in (0, 2, 10, 12) for one in traffic(UNMARKED, f"v{hour // 11}", hour)])
+    assert_buckets_are_their_hours(project)
+    assert len(books_read) == 4
+    store(project, traffic(UNMARKED, "late", 12.5))
+    assert_buckets_are_their_hours(project)
+    assert_buckets_are_their_hours(project, release=["v0", "late"])
+    assert len(books_read) == 6
+
+
+def test_a_fix_within_a_bucket_mends_only_the_hours_before_it(project):
+    window = with_faults("history.trimmed", of=replace(HEALTHY, question=3000, conversations=6, turns=14))
+    store(project, traffic(window, "", 0))
+    store(project, traffic(replace(window, trims_every=4), "", 5))
+    assert project.fixes.exists()
+    assert_buckets_are_their_hours(project)
+
+
+def test_no_more_ledgers_are_kept_than_there_is_room_for(project, monkeypatch):
+    monkeypatch.setattr(joined_ledgers, "_MOST_KEPT", 1)
+    store(project, traffic(UNMARKED, "v1", 0) + traffic(UNMARKED, "v1", 10))
+    assert_buckets_are_their_hours(project)
+    assert sum(map(len, joined_ledgers._kept.values())) == 1
