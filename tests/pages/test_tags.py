@@ -82,8 +82,8 @@ def test_every_page_and_file_keeps_the_same_calls(viewer, home, tags, calls):
 
 def test_only_the_savings_page_waits_for_a_replay_that_leaves_calls_out(viewer, home, monkeypatch):
     monkeypatch.setattr(savings, "MOST_REPLAYED", 3)
-    replays, load = [], replayed.load
-    monkeypatch.setattr(replayed, "load", lambda *arguments: replays.append(1) or load(*arguments))
+    replays, load = [], replayed.Loader.load
+    monkeypatch.setattr(replayed.Loader, "load", lambda *arguments: replays.append(1) or load(*arguments))
     overview = get(viewer, f"{home}?tag=team:search")
     get(viewer, f"{home}calls/?tag=team:search")
     assert not replays
