@@ -106,7 +106,10 @@ def database_process() -> psutil.Process | None:
 
 
 def cpu_seconds(backend: psutil.Process | None) -> float:
-    return time.process_time() + (sum(backend.cpu_times()[:2]) if backend else 0)
+    """A parallel query's helpers are children of the database's first process, which has their time once they end."""
+    if not (backend and (first := backend.parent())):
+        return time.process_time()
+    return time.process_time() + sum(backend.cpu_times()[:2]) + sum(first.cpu_times()[2:4])
 
 
 def measure(client: Client, url: str, repeats: int) -> tuple[float, float, float, int]:

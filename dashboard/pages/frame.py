@@ -18,7 +18,7 @@ from dashboard.pages.views.health import show_welcome
 from dashboard.teams.access import Role, TeamRequest, View, project_view
 from ingest import queries
 from ingest.models import Project
-from ingest.queries import NOTHING, FindingRow, Scope, breakdown, extents, release_times
+from ingest.queries import NOTHING, FindingRow, Scope, breakdown, extents, plans_held, release_times
 
 
 @dataclass
@@ -133,6 +133,7 @@ def filtered_page(view: Callable[..., HttpResponse]) -> View:
     @wraps(view)
     def with_page(request: TeamRequest, project: Project, **arguments: int) -> HttpResponse:
         page = Page(request, project, filters.parse(request.GET), extents([project.pk]).get(project.pk, range(0)))
-        return view(page, **arguments) if page.extent or arguments else show_welcome(request, project)
+        with plans_held():
+            return view(page, **arguments) if page.extent or arguments else show_welcome(request, project)
 
     return with_page

@@ -24,6 +24,7 @@ from ingest.queries import (
     breakdown,
     fix_rows,
     plan_of,
+    plans_held,
     price_notice,
     release_times,
     tags_by_key,
@@ -91,7 +92,7 @@ class Report:
 def build_report(project: Project, selection: Selection) -> Report:
     """Days and times are those of the current time zone."""
     scope = selection.scope(project.pk)
-    with sql.snapshot():
+    with sql.snapshot(), plans_held():
         repricing = price_notice(project.pk)
         total, plan, fixes = totals(scope), plan_of(scope), fix_rows(scope)
         findings = _finding_rows(project, scope)

@@ -31,6 +31,7 @@ from ingest.queries.plans import is_plan_partial, plan_of
 from ingest.queries.release_comparison import Release, finding_changes, release_pair, releases_in
 from ingest.queries.release_verdict import judge_release
 from ingest.queries.releases import environments_with_new_releases, release_times, releases_where
+from ingest.queries.savings import plans_held
 from ingest.queries.scope import Scope
 from ingest.queries.tag_filter import split_tag, tags_by_key
 from ingest.queries.tag_ranking import TAG_ORDERS, busiest_tags, figures_by_value, ranked_values, tag_keys

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import groupby, pairwise
 from operator import attrgetter
@@ -14,6 +14,7 @@ from ingest.dimensions import BREAKDOWNS, SERIES_LABELS
 from ingest.models import Finding, FindingRollup, Project, TagFindingRollup, TagTrafficRollup, TrafficRollup
 from ingest.queries.saving_sums import replayed_sums
 from ingest.queries.scope import Scope
+from ingest.queries.tag_filter import EachOf
 from ingest.storage.spans import Stretch, stretches_between
 
 _DECIMALS = 9
@@ -190,6 +191,18 @@ def breakdown(
     return dict(found)
 
 
+def breakdown_by_owner(scope: Scope, values: Mapping[int, str], only: Collection[str]) -> dict[str, Figures]:
+    """Under tags, the figures of their rollups. `values` says under what to add up those of each tag or set of tags."""
+    found: defaultdict[str, Figures] = defaultdict(Figures)
+    stretches = stretches_between([scope.hours.start, scope.hours.stop])
+    for name, (value,), amount in _sums(
+        scope, stretches, ["owner"], only, None, key_of=lambda key: (values.get(*key),)
+    ):
+        if value is not None:  # or the set has only just arrived
+            setattr(found[value], name, amount)
+    return dict(found)
+
+
 def timeline(
     scope: Scope, edges: Sequence[int], *by: str, only: Collection[str] | None, findings: Q | None = None
 ) -> dict[Key, list[Figures]]:
@@ -229,6 +242,7 @@ def _sums(
     only: Collection[str] | None,
     findings: Q | None,
     *further: Case,
+    key_of: Callable[[Key], Key] = tuple,
 ) -> Iterator[tuple[str, Key, float]]:
     """Each figure's name, with the values of `by` and `further`, and the sum for them unless that is nothing."""
     columns: list[str | Case] = [*((_COLUMNS | _FINDING_COLUMNS)[name] for name in by), *further]
@@ -243,18 +257,19 @@ def _sums(
         if not names or not stretches:
             continue
         sums = {f"sum_{name}": available[name] for name in names}
-        totals: defaultdict[tuple[str, Key], float] = defaultdict(float)
+        parts: defaultdict[Key, list[Sequence[float]]] = defaultdict(list)
         for part in map(rollups.filter, _rows_for(scope, stretches, "capability" in by)):
             for row in (
                 part.values_list(*columns).annotate(**sums) if columns else [(*part.aggregate(**sums).values(),)]
             ):
-                for name, total in zip(names, row[len(columns) :], strict=True):
-                    if total:
-                        totals[name, row[: len(columns)]] += total
-        for (name, key), total in totals.items():
-            # The rows of tags are all split by capability, and three thirds must make a whole call again.
-            if amount := round(float(f"{total:.13g}") if scope.tag_filter else total, _DECIMALS):
-                yield name, key, amount
+                parts[key_of(row[: len(columns)])].append(row[len(columns) :])
+        for key, rows in parts.items():
+            for name, column in zip(names, zip(*rows, strict=True), strict=True):
+                # The rows of tags are all split by capability, and three thirds must make a whole call again.
+                if (total := sum(filter(None, column), 0.0)) and (
+                    amount := round(float(f"{total:.13g}") if scope.tag_filter else total, _DECIMALS)
+                ):
+                    yield name, key, amount
 
 
 def _rows_for(scope: Scope, stretches: Sequence[Stretch], by_capability: bool) -> Iterator[Q]:
@@ -268,7 +283,8 @@ def _rows_for(scope: Scope, stretches: Sequence[Stretch], by_capability: bool) -
     if tags := scope.tag_filter.tags_with_rollups():
         yield _during(stretches, Q(project_id=scope.project_id, owner__in=tags)) & labels
     if (sets := scope.tag_filter.remaining_sets()) is not None:
-        yield _during([(1, stretches[0][1], stretches[-1][2])], Q(project_id=scope.project_id, owner__in=sets)) & labels
+        of_sets = Q(EachOf(F("owner"), sets), project_id=scope.project_id)
+        yield _during([(1, stretches[0][1], stretches[-1][2])], of_sets) & labels
 
 
 def _during(stretches: Sequence[Stretch], kind: Q) -> Q:

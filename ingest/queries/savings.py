@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -12,7 +14,7 @@ from django.db.models import QuerySet
 
 from ingest.dimensions import SERIES_LABELS
 from ingest.models import Call, Finding, Fix, Progress, Project
-from ingest.queries.joined_ledgers import joined_ledgers
+from ingest.queries.kept_ledgers import kept_ledgers
 from ingest.queries.scope import Scope
 from ingest.storage import ledgers, replayed
 from ingest.storage.fixes import Fixes, Realised
@@ -165,17 +167,36 @@ class Shares:
 
 _kept: dict[object, Savings] = {}
 _keeping = Lock()
+_held: ContextVar[dict[object, dict[int, Savings]]] = ContextVar("held")
+
+
+@contextmanager
+def plans_held() -> Iterator[None]:
+    """Within it a scope has one plan, though a replay may end meanwhile. A page asks for it a dozen times."""
+    token = _held.set(_held.get({}))
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 def savings_of(scope: Scope) -> dict[int, Savings]:
-    """For each project. A page asks several times, so the latest are kept until their ledgers or findings change."""
+    """For each project."""
+    filters = tuple(sorted((name, *values) for name, values in scope.filters.items() if values))
+    held, key = _held.get({}), (*scope.project_ids, scope.hours, filters)
+    if key not in held:
+        held[key] = _latest_savings(scope, filters)
+    return held[key]
+
+
+def _latest_savings(scope: Scope, filters: Sequence[object]) -> dict[int, Savings]:
+    """They are kept until their ledgers or findings change."""
     findings = findings_by_step(*scope.project_ids)
     fixes: defaultdict[int, list[object]] = defaultdict(list)
     for project_id, *state in Fix.objects.filter(project_id__in=scope.project_ids).values_list(
         "project_id", "pk", "ended_at"
     ):
         fixes[project_id] += state
-    filters = sorted((name, *values) for name, values in scope.filters.items() if values)
     keys = {
         one.project: (
             bytes(one.project.hash_key),
@@ -189,7 +210,7 @@ def savings_of(scope: Scope) -> dict[int, Savings]:
     }
     found = {project.pk: kept for project, key in keys.items() if (kept := _kept.get(key))}
     missing = [project for project in keys if project.pk not in found]
-    stored = ledgers.read([project.pk for project in missing], [] if _needs_own_replay(scope) else _whole(scope))
+    stored = kept_ledgers(dict.fromkeys(missing, ()), [] if _needs_own_replay(scope) else _whole(scope))
     for project in missing:
         own = replace(scope, project_id=project.pk, further_projects=())
         found[project.pk] = Savings(
@@ -210,7 +231,7 @@ def ledgers_in(
         return {project_id: one.ledgers for project_id, one in savings.items()}
     if edges:
         cuts = {one.project: sorted({*edges, *one.fixes.edges_for_mending()}) for one in savings.values()}
-        stored = joined_ledgers(cuts, stretches)
+        stored = kept_ledgers(cuts, stretches)
     else:
         stored = ledgers.read(savings, stretches)
     return {project_id: _wanted(scope, stored[project_id]) for project_id in savings}

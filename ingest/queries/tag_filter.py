@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.lookups import In
+from django.db.models.sql.compiler import SQLCompiler
 
 from ingest.models import Tag, TagSetMember, tag_id
 from ingest.storage import sql
@@ -21,6 +24,17 @@ def tags_by_key(tags: Iterable[str]) -> dict[str, list[str]]:
     for tag in tags:
         found[split_tag(tag)[0]].append(tag)
     return dict(found)
+
+
+class EachOf(In):
+    """As `__in` a subquery, but looked up one by one.
+
+    PostgreSQL takes every set of tags for a busy one, and would sooner read the rollups of all.
+    """
+
+    def as_postgresql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, Sequence[object]]:
+        (column, first), (subquery, rest) = compiler.compile(self.lhs), compiler.compile(self.rhs)
+        return f"{column} = ANY(ARRAY{subquery})", (*first, *rest)
 
 
 class TagFilter:

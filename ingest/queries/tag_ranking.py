@@ -1,6 +1,5 @@
 """A project's tags, and the values of one key in order of a figure."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -10,8 +9,8 @@ from typing import NamedTuple
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Concat
 
-from ingest.models import Tag, TagSetMember, tag_id
-from ingest.queries.figures import Figures, breakdown
+from ingest.models import Tag, tag_id
+from ingest.queries.figures import Figures, breakdown_by_owner
 from ingest.queries.scope import Scope
 from ingest.queries.tag_filter import split_tag, tags_by_key
 from ingest.storage import sql
@@ -65,9 +64,9 @@ def ranked_values(scope: Scope, key: str, order: Order, most: int, search: str =
     while batch := [value for value, _ in takewhile(could_place, islice(candidates, min(size, _LARGEST_BATCH)))]:
         sums = _sums_by_value(scope, key, batch, {"calls", *order.figures})
         best += [
-            (value, round(sum(getattr(part, name) for part in sums[value] for name in order.figures), 9))
+            (value, round(sum(getattr(sums[value], name) for name in order.figures), 9))
             for value in batch
-            if sum(part.calls for part in sums[value]) > NOTHING
+            if value in sums and sums[value].calls > NOTHING
         ]
         # A stable sort: equal figures keep the candidates' order, and so pages never overlap.
         best, size = sorted(best, key=itemgetter(1), reverse=True)[:most], size * 4
@@ -76,7 +75,7 @@ def ranked_values(scope: Scope, key: str, order: Order, most: int, search: str =
 
 def figures_by_value(scope: Scope, key: str, values: Sequence[str], only: Collection[str]) -> dict[str, Figures]:
     sums = _sums_by_value(scope, key, values, only) if values else {}
-    return {value: Figures.total(sums[value]) for value in values}
+    return {value: sums.get(value, Figures()) for value in values}
 
 
 def _seen_around(scope: Scope) -> QuerySet[Tag]:
@@ -98,15 +97,11 @@ def _candidates(scope: Scope, key: str, order: Order, search: str) -> Iterator[t
         most, seen = most * 8, seen | found.keys()
 
 
-def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collection[str]) -> dict[str, list[Figures]]:
-    """In parts: a value has rollups of its own, or those of each of its sets."""
+def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collection[str]) -> dict[str, Figures]:
+    """A value is read from rollups of its own, or from those of each of its sets."""
     others = [tag for tag in scope.filters.get("tag", ()) if split_tag(tag)[0] != key]
-    scope = replace(scope, filters={**scope.filters, "tag": [*others, *(f"{key}:{value}" for value in values)]})
-    by_owner = {owner: figures for (owner,), figures in breakdown(scope, "owner", only=only).items()}
     owned = {tag_id(scope.project_id, key, value): value for value in values}
-    members = TagSetMember.objects.filter(project_id=scope.project_id, tag_id__in=owned.keys() - by_owner.keys())
-    owned |= {tag_set: owned[tag] for tag, tag_set in members.values_list("tag_id", "tag_set")}
-    parts = defaultdict(list)
-    for owner, figures in by_owner.items():
-        parts[owned[owner]].append(figures)
-    return parts
+    members = "SELECT tag_set, tag_id FROM ingest_tagsetmember WHERE project_id = %s AND tag_id"
+    owned |= {tag_set: owned[tag] for tag_set, tag in sql.select_among(members, owned, scope.project_id)}
+    scope = replace(scope, filters={**scope.filters, "tag": [*others, *(f"{key}:{value}" for value in values)]})
+    return breakdown_by_owner(scope, owned, only)

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from ingest import queries
-from ingest.queries import Figures, Scope, joined_ledgers
+from ingest.queries import Figures, Scope, kept_ledgers
 from prefixwatch.times import HOUR_MICROS, to_micros
 from tests.support.fixes import BEGINS, HEALTHY, traffic, with_faults
 from tests.support.store import store
@@ -28,19 +28,28 @@ def assert_buckets_are_their_hours(project, **filters):
 
 @pytest.fixture
 def books_read(monkeypatch):
-    books, unpack = [], joined_ledgers.unpack_ledgers
-    monkeypatch.setattr(joined_ledgers, "unpack_ledgers", lambda packed: books.append(packed) or unpack(packed))
+    books, unpack = [], kept_ledgers.unpack_ledgers
+    monkeypatch.setattr(kept_ledgers, "unpack_ledgers", lambda packed: books.append(packed) or unpack(packed))
     return books
 
 
-def test_only_the_bucket_of_a_late_call_is_read_again(project, books_read):
+def test_only_the_books_beside_a_late_call_are_read_again(project, books_read):
     store(project, [one for hour in (0, 2, 10, 12) for one in traffic(UNMARKED, f"v{hour // 11}", hour)])
     assert_buckets_are_their_hours(project)
-    assert len(books_read) == 4
     store(project, traffic(UNMARKED, "late", 12.5))
+    books_read.clear()
     assert_buckets_are_their_hours(project)
     assert_buckets_are_their_hours(project, release=["v0", "late"])
-    assert len(books_read) == 6
+    assert len(books_read) == 3  # the two hours of its bucket, and its day
+
+
+def test_a_page_has_one_plan_though_a_replay_ends_meanwhile(project):
+    store(project, traffic(UNMARKED, "v1", 0))
+    with queries.plans_held():
+        first = queries.totals(scope := Scope(project.pk)).possible_saving_usd
+        store(project, traffic(UNMARKED, "v1", 2))
+        assert queries.plan_of(scope).saving_usd == approx(first)
+    assert queries.plan_of(scope).saving_usd == approx(2 * first, rel=0.01)
 
 
 def test_a_fix_within_a_bucket_mends_only_the_hours_before_it(project):
@@ -52,7 +61,7 @@ def test_a_fix_within_a_bucket_mends_only_the_hours_before_it(project):
 
 
 def test_no_more_ledgers_are_kept_than_there_is_room_for(project, monkeypatch):
-    monkeypatch.setattr(joined_ledgers, "_MOST_KEPT", 1)
+    monkeypatch.setattr(kept_ledgers, "_MOST_KEPT", 1)
     store(project, traffic(UNMARKED, "v1", 0) + traffic(UNMARKED, "v1", 10))
     assert_buckets_are_their_hours(project)
-    assert sum(map(len, joined_ledgers._kept.values())) == 1
+    assert sum(map(len, kept_ledgers._kept.values())) == 1

@@ -16,7 +16,7 @@ from dashboard.pages.views import calls as calls_view
 from dashboard.teams.time_zone import COOKIE
 from ingest.models import Call
 from ingest.processing import retention
-from ingest.queries import Figures, Scope, call_lists, extents, joined_ledgers, savings, timeline, totals
+from ingest.queries import Figures, Scope, call_lists, extents, kept_ledgers, savings, timeline, totals
 from prefixwatch.schema.catalog import Catalog
 from prefixwatch.wording import amounts
 from tests.pages import scenes
@@ -148,7 +148,7 @@ def test_the_number_of_queries_does_not_grow_with_the_data(viewer, team, project
         found = {}
         for url in (f"/t/{team.pk}/", *(f"/p/{project.pk}/{path}" for path in paths)):
             savings._kept.clear()
-            joined_ledgers._kept.clear()
+            kept_ledgers._kept.clear()
             with CaptureQueriesContext(connection) as queries:
                 get(viewer, url)
             found[url] = len(queries)

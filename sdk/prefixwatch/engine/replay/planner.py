@@ -171,12 +171,15 @@ class _Group:
 
     def more_tokens(self, account: Account) -> tuple[float, float]:
         """Of input, and read."""
+        repairs = self._choice.repairs
+        return account.cell(repairs, -1) - account.cell(frozenset(), -1) if repairs else 0, self._more_read(account)
+
+    def _more_read(self, account: Account) -> float:
         repairs, policy, _ = self._choice
-        more_input = account.cell(repairs, -1) - account.cell(frozenset(), -1) if repairs else 0
-        return more_input, self._shown * (account.cell(repairs, AS_SENT + 1 + policy) - account.cell(frozenset(), -2))
+        return self._shown * (account.cell(repairs, AS_SENT + 1 + policy) - account.cell(frozenset(), -2))
 
     def step_shares(self, agent: Agent, account: Account) -> list[StepShare]:
-        choice, (_, more_read) = self._choice, self.more_tokens(account)
+        choice, more_read = self._choice, self._more_read(account)
         bill = choice.bill(account)
         savings = {
             cause: scale * (choice.without(cause).bill(account) - bill) for cause, scale in self._scales[agent].items()
