@@ -12,7 +12,7 @@ from django.db.models.functions import Concat
 from ingest.models import Tag, tag_id
 from ingest.queries.figures import Figures, breakdown_by_owner
 from ingest.queries.scope import Scope
-from ingest.queries.tag_filter import split_tag, tags_by_key
+from ingest.queries.tag_filter import TagFilter, split_tag, tags_by_key
 from ingest.storage import sql
 from ingest.storage.rollups import NOTHING
 
@@ -102,6 +102,16 @@ def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collecti
     others = [tag for tag in scope.filters.get("tag", ()) if split_tag(tag)[0] != key]
     owned = {tag_id(scope.project_id, key, value): value for value in values}
     members = "SELECT tag_set, tag_id FROM ingest_tagsetmember WHERE project_id = %s AND tag_id"
-    owned |= {tag_set: owned[tag] for tag_set, tag in sql.select_among(members, owned, scope.project_id)}
-    scope = replace(scope, filters={**scope.filters, "tag": [*others, *(f"{key}:{value}" for value in values)]})
-    return breakdown_by_owner(scope, owned, only)
+    of_sets = {tag_set: owned[tag] for tag_set, tag in sql.select_among(members, owned, scope.project_id)}
+    # Other keys rule out a value's own rollups, so they are dropped where they keep all its calls, as a team may.
+    narrowed = set()
+    if others:
+        kept = set(TagFilter(scope.project_id, [*others, *(f"{key}:{one}" for one in values)]).remaining_sets() or ())
+        narrowed = {value for tag_set, value in of_sets.items() if tag_set not in kept}
+        values = [of_sets[tag_set] for tag_set in kept & of_sets.keys()]
+    found: dict[str, Figures] = {}
+    for some, further in (({*values} - narrowed, []), ({*values} & narrowed, others)):
+        if some:
+            filters = {**scope.filters, "tag": [*further, *(f"{key}:{value}" for value in some)]}
+            found |= breakdown_by_owner(replace(scope, filters=filters), owned | of_sets, only)
+    return found

@@ -121,6 +121,17 @@ def test_a_ranking_is_that_of_each_value_summed_alone(project, monkeypatch, orde
         assert queries.ranked_values(scope, "customer", TAG_ORDERS[order], most) == whole[:most]
 
 
+def test_under_a_team_each_customer_has_only_its_calls_in_that_team(project):
+    calls = {("within", "mail"): 13, ("split", "mail"): 6, ("split", "search"): 14, ("outside", "search"): 15}
+    for (customer, team), count in calls.items():
+        exchanges = chat(timezone.now()).steps(count, after=0.01).exchanges
+        store(project, [one | {"tags": {"customer": customer, "team": team}} for one in exchanges])
+    scope = Scope(project.pk, filters={"tag": ["team:mail"]})
+    assert queries.ranked_values(scope, "customer", TAG_ORDERS["calls"], 5) == ["within", "split"]
+    found = queries.figures_by_value(scope, "customer", ["within", "split", "outside"], ["calls"])
+    assert [figures.calls for figures in found.values()] == [13, 6, 0]
+
+
 def test_the_largest_customer_leads_however_late_it_comes_and_no_series_is_added(project):
     now = timezone.now()
     small = [chat(now).step() | {"tags": {"customer": f"c{number}"}} for number in range(1100)]
