@@ -14,7 +14,7 @@ from prefixwatch.engine import merged
 from prefixwatch.schema.ledger import Ledger
 
 _MOST_KEPT = 8000
-"""Ledgers, of some 5 KB each."""
+"""Ledgers, of about 10 KB each."""
 _Books = tuple[tuple[int, int], ...]
 """The id and the version of each."""
 
