@@ -1,6 +1,5 @@
 """The one account of possible savings: a scope's ledgers, the plan that they give, and each one's share in it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,14 +9,14 @@ from functools import cached_property
 from threading import Lock
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from ingest.dimensions import SERIES_LABELS
-from ingest.models import Call, Finding, Fix, Progress, Project
+from ingest.models import Call, Finding, Progress, Project
 from ingest.queries.kept_ledgers import kept_ledgers
 from ingest.queries.scope import Scope
 from ingest.storage import ledgers, replayed
-from ingest.storage.fixes import Fixes, Realised
+from ingest.storage.fixes import Fixes, Realised, states_of_fixes
 from ingest.storage.spans import Stretch, stretches_between
 from ingest.storage.steps import StepFinding, StepKey, expected_among, findings_by_step
 from prefixwatch.engine import Draft, Memory, draft_plan, replay_stretch
@@ -190,17 +189,14 @@ def savings_of(scope: Scope) -> dict[int, Savings]:
 
 
 def _latest_savings(scope: Scope, filters: Sequence[object]) -> dict[int, Savings]:
-    """They are kept until their ledgers or findings change."""
-    findings = findings_by_step(*scope.project_ids)
-    fixes: defaultdict[int, list[object]] = defaultdict(list)
-    for project_id, *state in Fix.objects.filter(project_id__in=scope.project_ids).values_list(
-        "project_id", "pk", "ended_at"
-    ):
-        fixes[project_id] += state
+    """They are kept until their ledgers, findings or fixes change. Most replays leave an earlier period's alone."""
+    findings, fixes = findings_by_step(*scope.project_ids), states_of_fixes(scope.project_ids)
+    stretches = [] if _needs_own_replay(scope) else _whole(scope)
+    versions = dict(ledgers.books_in(scope.project_ids, stretches).values_list("project_id").annotate(Max("version")))
     keys = {
         one.project: (
             bytes(one.project.hash_key),
-            one.ledgers_version,
+            versions.get(one.pk, one.ledgers_version),
             scope.hours,
             *filters,
             *findings[one.pk].items(),
@@ -210,14 +206,16 @@ def _latest_savings(scope: Scope, filters: Sequence[object]) -> dict[int, Saving
     }
     found = {project.pk: kept for project, key in keys.items() if (kept := _kept.get(key))}
     missing = [project for project in keys if project.pk not in found]
-    stored = kept_ledgers(dict.fromkeys(missing, ()), [] if _needs_own_replay(scope) else _whole(scope))
+    stored = kept_ledgers(dict.fromkeys(missing, ()), stretches)
     for project in missing:
         own = replace(scope, project_id=project.pk, further_projects=())
         found[project.pk] = Savings(
             own, project, findings[project.pk], stored[project.pk], has_fixes=bool(fixes[project.pk])
         )
-        with _keeping:
-            _kept[keys[project]] = found[project.pk]
+    with _keeping:
+        for project, key in keys.items():
+            _kept.pop(key, None)  # so that those in use are the last to go
+            _kept[key] = found[project.pk]
             if len(_kept) > _MOST_KEPT:
                 del _kept[next(iter(_kept))]
     return found

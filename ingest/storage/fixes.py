@@ -1,12 +1,15 @@
 """A project's fixes, as they bear on its ledgers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from django.db.models import Exists, OuterRef
+
 from ingest.dimensions import FINDING_LABELS
 from ingest.models import Finding, Fix
+from ingest.models.packing import digest_of
 from ingest.storage.spans import Stretch, stretches_between
 from prefixwatch.engine import Counterfactual, mended
 from prefixwatch.schema.ledger import Ledger
@@ -22,6 +25,17 @@ class Realised(NamedTuple):
     finding: Finding
     figures: dict[str, float]
     """By the names of `Figures`."""
+
+
+def states_of_fixes(project_ids: Collection[int]) -> defaultdict[int, list[int]]:
+    """For each project, a number for each fix, which changes with anything that `Fixes` reads of it."""
+    alike = {name: OuterRef(f"finding__{name}") for name in ("project_id", *FINDING_LABELS, "cause")}
+    is_to_do = Exists(Finding.objects.filter(status=Finding.Status.OPEN, **alike))
+    rows = Fix.objects.filter(project_id__in=project_ids)
+    found = defaultdict(list)
+    for project_id, *state in rows.values_list("project_id", "pk", "ended_at", "packed_fault", is_to_do):
+        found[project_id].append(digest_of(*state))
+    return found
 
 
 class Fixes:

@@ -1,12 +1,15 @@
-"""A bucket's replayed figures are those of its hours, though its ledgers are added up first and kept."""
+"""The ledgers and plans that a process keeps between replays give the figures that it would read afresh."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
+from msgspec import structs
 from pytest import approx
 
 from ingest import queries
-from ingest.queries import Figures, Scope, kept_ledgers
+from ingest.models.packing import pack
+from ingest.queries import Figures, Scope, kept_ledgers, savings
 from prefixwatch.times import HOUR_MICROS, to_micros
 from tests.support.fixes import BEGINS, HEALTHY, traffic, with_faults
 from tests.support.store import store
@@ -24,6 +27,10 @@ def assert_buckets_are_their_hours(project, **filters):
     for start, end, bucket in zip(EDGES, EDGES[1:], buckets, strict=False):
         expected = Figures.total(figures for (hour,), figures in hours.items() if start <= hour < end)
         assert [getattr(bucket, name) for name in FIGURES] == approx([getattr(expected, name) for name in FIGURES])
+
+
+def causes(scope):
+    return {step.cause for step in queries.plan_of(scope).steps}
 
 
 @pytest.fixture
@@ -50,6 +57,21 @@ def test_a_page_has_one_plan_though_a_replay_ends_meanwhile(project):
         store(project, traffic(UNMARKED, "v1", 2))
         assert queries.plan_of(scope).saving_usd == approx(first)
     assert queries.plan_of(scope).saving_usd == approx(2 * first, rel=0.01)
+
+
+def test_an_earlier_periods_plan_outlasts_later_calls_but_not_a_fix_or_a_late_call(project):
+    store(project, traffic(UNMARKED, "v1", 0) + traffic(UNMARKED, "v1", 2))
+    earlier = Scope(project.pk, BEGINS, BEGINS + timedelta(hours=2))
+    first = savings.savings_of(earlier)[project.pk]
+    store(project, traffic(UNMARKED, "v1", 3))
+    assert savings.savings_of(earlier)[project.pk] is first
+    store(project, traffic(UNMARKED, "v1", 1))
+    assert queries.plan_of(earlier).calls == 2 * first.draft.plan.calls and "no_breakpoint" in causes(earlier)
+    store(project, traffic(HEALTHY, "v2", 5))
+    assert "no_breakpoint" not in causes(earlier)
+    fix = project.fixes.get(finding__cause="no_breakpoint")
+    project.fixes.update(packed_fault=pack(structs.replace(fix.fault, releases=("v0",), last_seen_micros=0)))
+    assert "no_breakpoint" in causes(earlier)
 
 
 def test_a_fix_within_a_bucket_mends_only_the_hours_before_it(project):
