@@ -12,6 +12,5 @@ def stored_without_marker(collector, project, release):
         upload(parse_dsn(project.dsn), body, 30)
     results = [result for result in project.results() if result["release"] == release]
     assert MARKER not in str(results)
-    for path in (project.server.log, *project.server.data_dir.rglob("*")):
-        assert not path.is_file() or MARKER.encode() not in path.read_bytes(), path
+    assert MARKER.encode() not in project.server.stored_bytes()
     return results

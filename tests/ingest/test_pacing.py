@@ -68,7 +68,7 @@ def test_no_crowd_holds_up(project, monkeypatch, reason):
     assert (pacing.due_projects(), pacing.seconds_to_gather(project.pk)) == ([project.pk], 0)
 
 
-@pytest.mark.parametrize(("others", "replays"), [(0, 28), (149, 3)])
+@pytest.mark.parametrize(("others", "replays"), [(0, 10), (149, 3)])
 def test_among_many_senders_a_project_is_replayed_less_often(project, clock, others, replays):
     others_send(others)
     for exchange in CHAT[2:]:

@@ -40,8 +40,8 @@ def landing(project, request):
 
     def results():
         found = [result for result in project.results() if result["environment"] == environment]
-        stored = [path.read_bytes() for path in (*server.data_dir.rglob("*"), server.log) if path.is_file()]
-        assert tap.sent and not any(MARKER.encode() in data for data in (*tap.sent, *stored, str(found).encode()))
+        stored = server.stored_bytes()
+        assert tap.sent and not any(MARKER.encode() in data for data in (*tap.sent, stored, str(found).encode()))
         return found
 
     with serving(_Tap, to=server.url, sent=[]) as tap:

@@ -12,7 +12,6 @@ from benchmarks.bombs import BOMBS
 from dashboard.celery import queues
 from dashboard.server import embedded, probes
 from dashboard.server.management.commands import serve
-from ingest.models.packing import Skeleton, unpacker
 from tests.support.server import SERVER_COMMAND, Server
 from tests.support.services import free_port, in_team_mode, wait_until
 from tests.support.traffic import Conversation
@@ -93,7 +92,7 @@ def test_deleted_text_does_not_linger_in_sqlites_log(tmp_path):
         assert project.results()
         with closing(sqlite3.connect(server.data_dir / "prefixwatch.sqlite3")) as database:
             [(as_stored,)] = database.execute("SELECT packed_fingerprint FROM ingest_call")
-        assert "Erase-this" in repr(unpacker(Skeleton)(as_stored)) and is_on_disk()
+        assert b"Erase-this" in server.stored_bytes() and is_on_disk()
 
         run("Project.objects.update(text_capture='none')")
         wait_until(lambda: run("tasks.run_retention()") or not is_on_disk(), "the text to go", timeout=60)

@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.support.services import free_port, kill_family, own_storage, wait_unt
 
 SERVER_COMMAND = str(Path(sys.executable).with_name("prefixwatch-server"))
 _DATABASE = "prefixwatch.sqlite3"
+_BLOBS = ("SELECT packed_fingerprint, packed_result FROM ingest_call", "SELECT data FROM ingest_part")
 
 
 def as_lines(exchanges):
@@ -102,6 +104,17 @@ class Server:
         except urllib.error.HTTPError as error:
             with error:
                 return error.code, error.read()
+
+    def stored_bytes(self):
+        """Its files and its log, and what its SQLite database holds deflated."""
+        from ingest.models.packing import unpacker  # not at the top, as benchmarks use this file without Django
+
+        found = [path.read_bytes() for path in (*self.data_dir.rglob("*"), self.log) if path.is_file()]
+        for path in self.data_dir.glob("*.sqlite3"):
+            with closing(sqlite3.connect(path)) as database:
+                blobs = [blob for query in _BLOBS for row in database.execute(query) for blob in row]
+            found += [repr(unpacker(object)(blob)).encode() for blob in blobs]
+        return b"".join(found)
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log.read_text()

@@ -50,10 +50,12 @@ def test_the_policy_allows_no_inline_script_eval_or_other_origin(db, client):
     assert {"default-src 'self'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy)
 
 
-@pytest.mark.parametrize(("cookie", "zone"), [("Asia/Calcutta", "Asia/Calcutta"), ("../x", "UTC"), ("Europe", "UTC")])
+@pytest.mark.parametrize(
+    ("cookie", "zone"), [("Asia/Calcutta", "Asia/Calcutta, with"), ("../x", "UTC."), ("Europe", "UTC.")]
+)
 def test_times_are_in_the_browsers_zone_if_it_is_one(team, viewer, cookie, zone):
     viewer.cookies[COOKIE] = cookie
-    assert f"Times are in {zone}." in viewer.get(f"/t/{team.pk}/members/").text
+    assert f"Times are in {zone}" in viewer.get(f"/t/{team.pk}/members/").text
 
 
 def test_the_error_page_needs_no_request_or_database():

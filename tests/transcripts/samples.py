@@ -155,7 +155,3 @@ class _Recorder(QuietHandler):
 def recording_relay(server):
     """It stands in front of a server, and keeps in `seen` all that is sent to it."""
     return serving(_Recorder, behind=server, seen=[])
-
-
-def stored_bytes(server):
-    return b"".join(path.read_bytes() for path in (*server.data_dir.rglob("*"), server.log) if path.is_file())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.support.coding_agents import CodingAgent
 from tests.support.docs import ROOT
 from tests.support.services import wait_until
-from tests.transcripts.samples import fingerprints, recording_relay, stored_bytes
+from tests.transcripts.samples import fingerprints, recording_relay
 from tests.transcripts.scripted import scripted_claude, text, thinking, tool
 
 MARKER = "MARKER-5d1e8b"
@@ -108,6 +108,6 @@ def test_the_hook_lands_right_results_on_a_server_and_no_text(claude, cli, serve
     }
     assert {(one["release"], one["provider"]) for one in results} == {("2.1.358", "anthropic")}
     assert dsn not in json.dumps(claude.provider.received)
-    for data in (b"".join(relay.seen), stored_bytes(server) + json.dumps(results).encode()):
+    for data in (b"".join(relay.seen), server.stored_bytes() + json.dumps(results).encode()):
         assert b"claude-code/Explore" in data
         assert MARKER.encode() not in data

@@ -12,7 +12,7 @@ from prefixwatch.cli.claude_code import flush
 from tests.cli.test_send import endpoint  # noqa: F401 - a fixture
 from tests.support.docs import examples
 from tests.support.services import wait_until
-from tests.transcripts.samples import SESSION, Session, recording_relay, stored_bytes
+from tests.transcripts.samples import SESSION, Session, recording_relay
 from tests.transcripts.scripted import text
 
 TRANSCRIPT = f"{SESSION}.jsonl"
@@ -128,7 +128,7 @@ def test_the_printed_command_lands_results_and_no_text(cli, save, server):
     assert served.results() == cli("check", "--json", TRANSCRIPT, *labels).results
     assert [result["tags"] for result in served.results()] == [{"team": "search & ads"}] * 2
     kept = b"".join(path.read_bytes() for path in state.rglob("*") if path.is_file())
-    for data in (b"".join(relay.seen), stored_bytes(server) + json.dumps(served.results()).encode(), kept):
+    for data in (b"".join(relay.seen), server.stored_bytes() + json.dumps(served.results()).encode(), kept):
         assert SESSION.encode() in data
         assert marker.encode() not in data
 
