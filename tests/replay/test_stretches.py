@@ -72,8 +72,8 @@ def test_only_an_hours_first_stretch_is_long_even_after_a_restart():
     def lengths(hours, begun_hour=None):
         return [*map(len, in_stretches(hours, lambda hour: (hour * HOUR_MICROS, 1), begun_hour))]
 
-    assert lengths([7] * 2600 + [8] * 2100) == [2000, 250, 250, 100, 2000, 100]
-    assert lengths([7] * 600 + [8] * 300, begun_hour=7) == [250, 250, 100, 300]
+    assert lengths([7] * 2500 + [8] * 2100) == [2000, 200, 200, 100, 2000, 100]
+    assert lengths([7] * 500 + [8] * 300, begun_hour=7) == [200, 200, 100, 300]
 
 
 def test_forgetting_continued_calls_keeps_the_memory_small_and_the_plan_the_same(monkeypatch):

@@ -37,15 +37,12 @@ class CacheModel:
             if rules.writes == "at_breakpoints_and_end" and not self.explicit:
                 self.entries.append((self.end, self.ttl))
             self.entries.sort(key=_point)
+        self.last_entry = self.entries[-1][0] if self.entries else self.end
 
     @property
     def unmarked(self) -> bool:
         """Caching needs a breakpoint, and the request has none."""
         return self.needs_breakpoints and not self.entries
-
-    @property
-    def last_entry(self) -> Point:
-        return self.entries[-1][0] if self.entries else self.end
 
     def point(self, section: Section, count: int) -> Point:
         return Point(self.rules.order.index(section), count)

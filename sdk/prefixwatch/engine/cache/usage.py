@@ -35,13 +35,10 @@ class CacheUsage(CacheModel):
         # Summed passes say nothing of how the prompt as sent met the cache.
         usage = (reply.first_pass if reply.several_passes else reply.usage) or Usage()
         self.input, self.read, self.written = usage.input, tokens_read(usage, self.rules), usage.written
+        self.total = self.size // BYTES_PER_TOKEN if self.input is None else self.input
         # A gateway may add breakpoints of its own, and a thread's lie in what the provider holds.
         if self.unmarked and reply.usage and (reply.usage.read or reply.usage.written):
             self.entries = [(self.end, self.ttl)]
-
-    @property
-    def total(self) -> int:
-        return self.size // BYTES_PER_TOKEN if self.input is None else self.input
 
     @property
     def too_short(self) -> bool:

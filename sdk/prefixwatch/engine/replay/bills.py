@@ -6,15 +6,17 @@ from functools import cache
 from prefixwatch.engine.providers import Rates
 from prefixwatch.engine.replay.obstacles import UNEXPLAINED, drops_breakpoints, obstacle_to
 from prefixwatch.engine.replay.sources import Reach, Source
-from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, POLICIES, SHORT, Policy
+from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, POLICIES, SHORT
 
 _MOST_CAUSES = 5
 _SLACK = 0.1
 """The share by which a read may differ from its prediction, since sizes only estimate tokens."""
 _NOTHING: frozenset[str] = frozenset()
 _PLACES: dict[tuple[int, int], int] = {policy: place for place, policy in enumerate(POLICIES)}
-_AUTOMATIC = [Policy(*[max(policy.end, SHORT)] * 2) for policy in POLICIES]
-_WITH_TTL = {ttl: [Policy(*(one and ttl for one in policy)) for policy in POLICIES] for ttl in (SHORT, LONG)}
+# Plain tuples, as Python unpacks them several times as fast.
+_AS_ASKED = [(shared, end) for shared, end in POLICIES]
+_AUTOMATIC = [(max(end, SHORT), max(end, SHORT)) for _, end in POLICIES]
+_WITH_TTL = {ttl: [(shared and ttl, end and ttl) for shared, end in POLICIES] for ttl in (SHORT, LONG)}
 
 
 class Bill:
@@ -86,7 +88,9 @@ class Bill:
         marked = [tokens for tokens, _ in self._entries[: -1 if self.sent.end else None]]
         return bool(self.sent.shared and usage.needs_breakpoints) and max(marked, default=0) < reach.shared_tokens
 
-    def _under(self, policies: Sequence[Policy], repaired: frozenset[str]) -> tuple[list[float], list[int], int]:
+    def _under(
+        self, policies: Sequence[tuple[int, int]], repaired: frozenset[str]
+    ) -> tuple[list[float], list[int], int]:
         """The dollars and the tokens read under each policy, and the input tokens."""
         reach, prompt, rates = self.reach, self.reach.prompt, self._rates
         added = inherited = 0
@@ -123,7 +127,8 @@ class Bill:
         prompt, short, long = self.reach.prompt, 0, 0
         for source in sources:
             if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs):
-                tokens = prompt.cacheable(min(source.tokens + inherited * source.grows, most))
+                tokens = source.tokens + inherited * source.grows
+                tokens = prompt.cacheable(tokens if tokens < most else most)
                 if tokens > long:
                     long = tokens
                 if tokens > short and source.wait <= prompt.ttls[0]:
@@ -154,7 +159,7 @@ class Bill:
                 shared = kind
         return shared and max(shared, end), end
 
-    def _policies(self) -> Sequence[Policy]:
+    def _policies(self) -> Sequence[tuple[int, int]]:
         """For each of POLICIES, the one that this call would really follow."""
         prompt, call = self.reach.prompt, self.reach.prompt.call
         is_fixed = call.rules.writes == "at_breakpoints_and_end" and call.fingerprint.api == "bedrock-converse"
@@ -163,7 +168,7 @@ class Bill:
         if not prompt.usage.needs_breakpoints:
             return _AUTOMATIC
         has_choice = prompt.is_timed and prompt.ttls[0] < prompt.ttls[1]
-        return POLICIES if has_choice else _WITH_TTL[max(*self.sent, SHORT)]
+        return _AS_ASKED if has_choice else _WITH_TTL[max(*self.sent, SHORT)]
 
 
 @cache

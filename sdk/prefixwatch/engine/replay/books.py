@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from typing import Any
 
 from prefixwatch.engine.measures import counted_tokens
 from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.bills import Bill
-from prefixwatch.engine.replay.merging import BillsKey, added_pairs
+from prefixwatch.engine.replay.merging import BillsKey
 from prefixwatch.engine.replay.obstacles import CERTAIN
 from prefixwatch.engine.replay.sharing import Layouts
 from prefixwatch.engine.replay.sizes import Sizes
@@ -15,86 +16,101 @@ from prefixwatch.engine.replay.sketches import sketch_of
 from prefixwatch.schema.ledger import PAUSE_LIMITS, POLICIES, Bills, Example, Ledger
 from prefixwatch.schema.result import Result
 
-_NOWHERE = ("",) * 6
 _Rows = list[list[float]]
+_Agent = tuple[str, str]
 
 
-class Books:
-    def __init__(self, hour: int, uncounted: Container[str]) -> None:
-        self._hour, self._uncounted = hour, uncounted
-        self._ledgers: dict[tuple[str, ...], Ledger] = {}
-        self._rows: defaultdict[int, dict[BillsKey, list[_Rows]]] = defaultdict(dict)
-        self._sketches: dict[int, tuple[float, Sizes, Layouts]] = {}
-        self._latest: dict[int, Prompt] = {}
-        """These three by their ledger's identity."""
-        self._sharers: defaultdict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
+class Book:
+    """A ledger in the making. Each call adds a line of numbers, and the columns are summed when it is closed."""
 
-    def enter(self, sizes: Sizes, result: Result) -> Ledger:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
+        self.sharers: set[bytes] = set()
+        """The streams whose entries its calls use."""
+        self._sent: list[tuple[float, ...]] = []
+        self._replayed: list[tuple[float, ...]] = []
+        self._rows: defaultdict[BillsKey, list[_Rows]] = defaultdict(list)
+        self._latest: Prompt | None = None
+        self._drawn: tuple[Sizes, Layouts] | None = None
+        self._most_recurring = 0.0
+
+    def enter(self, result: Result, micros: int) -> None:
         """Counts what really happened."""
-        key = result.environment, result.agent, result.release, result.provider, result.model, result.api
-        if result.id in self._uncounted:
-            key = _NOWHERE
-        micros = sizes.usage.call.fingerprint.micros
-        if (ledger := self._ledgers.get(key)) is None:
-            ledger = self._ledgers[key] = Ledger(self._hour, *key, micros, micros)
-            ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
+        ledger, cost, counts = self.ledger, result.cost_usd, counted_tokens(result) or (0, 0, 0)
         ledger.last_micros = micros
-        ledger.calls += 1
-        ledger.untimed += result.time is None
-        ledger.left_out += result.cost_usd is None and result.maybe_billed
-        ledger.spent_usd += result.cost_usd or 0
-        if counts := counted_tokens(result):
-            ledger.input_tokens += counts[0]
-            ledger.read_tokens += counts[1]
+        self._sent.append((result.time is None, cost is None and result.maybe_billed, cost or 0, counts[0], counts[1]))
         for finding in result.findings:
             ledger.lost_usd[finding.cause] = ledger.lost_usd.get(finding.cause, 0) + (finding.usd or 0)
-        return ledger
 
-    def consider_sketch(self, ledger: Ledger, sizes: Sizes, layouts: Layouts) -> None:
+    def consider_sketch(self, sizes: Sizes, layouts: Layouts) -> None:
         """The latest opening with about the most text that recurs is drawn."""
-        recurs, most = layouts.repaired.ends[layouts.repaired.deep], self._sketches.get(id(ledger), (0,))[0]
-        if recurs >= 0.9 * most:
-            self._sketches[id(ledger)] = max(most, recurs), sizes, layouts
+        if (recurs := layouts.repaired.ends[layouts.repaired.deep]) >= 0.9 * self._most_recurring:
+            self._drawn, self._most_recurring = (sizes, layouts), max(self._most_recurring, recurs)
 
-    def add(self, ledger: Ledger, result: Result, bill: Bill) -> None:
+    def add(self, result: Result, bill: Bill) -> None:
         """Counts what was replayed."""
-        reach, prompt, usage = bill.reach, bill.reach.prompt, bill.reach.prompt.usage
-        self._latest[id(ledger)] = prompt
-        ledger.replayed_tokens += usage.total
-        ledger.premiums = added_pairs(ledger.premiums, bill.premiums())
-        ledger.mispredicted_tokens += abs(bill.read - bill.predicted)
-        if bill.obstacle not in CERTAIN and not usage.call.fingerprint.reply.rewritten:
-            ledger.predicted_tokens += bill.predicted
-            ledger.delivered_tokens += bill.read if bill.obstacle else bill.predicted
+        ledger, reach = self.ledger, bill.reach
+        self._latest = prompt = reach.prompt
+        predicted = delivered = 0
+        if bill.obstacle not in CERTAIN and not prompt.call.fingerprint.reply.rewritten:
+            predicted, delivered = bill.predicted, bill.read if bill.obstacle else bill.predicted
+        error = abs(bill.read - bill.predicted)
+        self._replayed.append((prompt.sizes.total, error, predicted, delivered, reach.drops_note, *bill.premiums()))
+        self._rows[bill.causes, reach.situation].append(bill.rows())
         ledger.policies[bill.place] += 1
-        ledger.passing_notes += reach.drops_note
         if reach.pause is not None and prompt.is_timed:
             ledger.pauses[bisect_left(PAUSE_LIMITS, reach.pause)] += 1
-        if reach.last_sharer and usage.needs_breakpoints and reach.last_sharer.stream != usage.call.stream:
-            environment, agent, _ = reach.last_sharer.stream.decode().split("\0")
-            self._sharers[result.environment, result.agent].add((environment, agent))
-            self._sharers[environment, agent].add((result.environment, result.agent))
-        self._rows[id(ledger)].setdefault((bill.causes, reach.situation), []).append(bill.rows())
+        if reach.last_sharer and prompt.usage.needs_breakpoints:
+            self.sharers.add(reach.last_sharer.stream)
         for cause in bill.causes:
             if cause not in ledger.examples or ledger.examples[cause].change is None:
                 change = next((change for change in result.changes if change.cause == cause), None)
                 ledger.examples[cause] = Example(result.id, change)
 
+    def close(self, shares_with: set[_Agent]) -> Ledger:
+        ledger = self.ledger
+        ledger.calls, ledger.shares_with = len(self._sent), sorted(shares_with)
+        ledger.untimed, ledger.left_out, ledger.spent_usd, ledger.input_tokens, ledger.read_tokens = _sums(self._sent)
+        if prompt := self._latest:
+            sums = _sums(self._replayed)
+            ledger.replayed_tokens, ledger.mispredicted_tokens, ledger.predicted_tokens = sums[:3]
+            ledger.delivered_tokens, ledger.passing_notes, ledger.premiums = sums[3], sums[4], (sums[5], sums[6])
+            ledger.family, ledger.framework = prompt.call.rules.family, prompt.call.fingerprint.framework
+            ledger.needs_breakpoints, ledger.ttls = prompt.usage.needs_breakpoints, prompt.ttls
+        ledger.bills = [
+            Bills(causes, len(calls), [*map(_sums, zip(*calls, strict=True))], situation)
+            for (causes, situation), calls in self._rows.items()
+        ]
+        ledger.sketch = self._drawn and sketch_of(*self._drawn)
+        return ledger
+
+
+class Books:
+    def __init__(self, hour: int, uncounted: Container[str]) -> None:
+        self._hour, self._uncounted = hour, uncounted
+        self._books: dict[tuple[str, ...], Book] = {}
+        self._left_out: dict[tuple[str, ...], Book] = {}
+
+    def enter(self, result: Result, micros: int) -> Book:
+        key = result.environment, result.agent, result.release, result.provider, result.model, result.api
+        books = self._left_out if result.id in self._uncounted else self._books
+        if (book := books.get(key)) is None:
+            book = books[key] = Book(Ledger(self._hour, *key, micros, micros))
+        book.enter(result, micros)
+        return book
+
     def close(self) -> list[Ledger]:
-        self._ledgers.pop(_NOWHERE, None)
-        for ledger in self._ledgers.values():
-            ledger.bills = [
-                Bills(causes, len(calls), _summed(calls), situation)
-                for (causes, situation), calls in self._rows[id(ledger)].items()
-            ]
-            ledger.shares_with = sorted(self._sharers[ledger.environment, ledger.agent])
-            if prompt := self._latest.get(id(ledger)):
-                ledger.family, ledger.framework = prompt.call.rules.family, prompt.call.fingerprint.framework
-                ledger.needs_breakpoints, ledger.ttls = prompt.usage.needs_breakpoints, prompt.ttls
-            if drawn := self._sketches.get(id(ledger)):
-                ledger.sketch = sketch_of(*drawn[1:])
-        return list(self._ledgers.values())
+        sharing: defaultdict[_Agent, set[_Agent]] = defaultdict(set)
+        for book in (*self._books.values(), *self._left_out.values()):
+            own = book.ledger.environment, book.ledger.agent
+            for stream in book.sharers:
+                environment, agent, _ = stream.decode().split("\0")
+                if (environment, agent) != own:
+                    sharing[own].add((environment, agent))
+                    sharing[environment, agent].add(own)
+        return [book.close(sharing[key[0], key[1]]) for key, book in self._books.items()]
 
 
-def _summed(calls: list[_Rows]) -> _Rows:
-    return [[*map(sum, zip(*rows, strict=True))] for rows in zip(*calls, strict=True)]
+def _sums(lines: Sequence[Sequence[float]]) -> list[Any]:
+    return [*map(sum, zip(*lines, strict=True))]

@@ -17,7 +17,7 @@ from prefixwatch.schema.ledger import Ledger
 from prefixwatch.schema.result import Result
 from prefixwatch.times import HOUR_MICROS
 
-FIRST_STRETCH_CALLS, STRETCH_CALLS, _STRETCH_BLOCKS = 2000, 250, 2_000_000
+FIRST_STRETCH_CALLS, STRETCH_CALLS, _STRETCH_BLOCKS = 2000, 200, 2_000_000
 """What an agent's conversations share is learnt from the past, and from all of a stretch before it is replayed.
 
 An hour's first stretch is long, to learn from. The others are short, since a live project's last one is replayed
@@ -64,13 +64,13 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
     batch = [(Sizes(CacheUsage(judged)), result) for judged, result in calls]
     layouts = _lay_out([(sizes, result) for sizes, result in batch if not result.failed], memory)
     for sizes, result in batch:
-        ledger, parent = books.enter(sizes, result), memory.tips.get(result.parent or "")
+        book, parent = books.enter(result, sizes.usage.call.fingerprint.micros), memory.tips.get(result.parent or "")
         if result.failed:
             memory.tips |= {result.id: parent} if parent else {}  # its retry continues what it continued
             continue
         sizes.settle(memory)
         if fresh := layouts.get(result.id):
-            books.consider_sketch(ledger, sizes, fresh)
+            book.consider_sketch(sizes, fresh)
             opening = memory.add_opening(fresh.opening())
         else:
             opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
@@ -79,7 +79,7 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
         rates = prompt.call.target.rates(prompt.call.fingerprint, sizes.total)
         if rates and _is_replayable(sizes.usage, rates, result):
             uses = memory.use_key(prompt.cache_key, prompt.now) if prompt.cache_key else 0
-            books.add(ledger, result, Bill(reach, rates, predicted, entries, uses))
+            book.add(result, Bill(reach, rates, predicted, entries, uses))
         memory.tips[result.id] = _tip(reach, opening, entries)
         if result.parent and result.link != "retry" and result.verdict in ("append", "break", "reset"):
             memory.continued[result.parent] = prompt.now
