@@ -15,7 +15,7 @@ from prefixwatch.schema.fingerprint import Fingerprint
 from prefixwatch.schema.result import Result
 
 SLICE_CALLS = 2000
-_FETCHES_BEFORE_WIDENING = 40
+_FETCHES_BEFORE_WIDENING = 30
 """Calls that keep needing more than their likely keys have the next ones fetched for all at once."""
 
 
