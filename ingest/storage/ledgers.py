@@ -7,13 +7,13 @@ from operator import or_
 
 from django.db.models import BigIntegerField, ExpressionWrapper, F, Q, QuerySet
 
-from ingest.models import Call, LedgerBook
+from ingest.models import Call, ExpiredCalls, LedgerBook
 from ingest.models.packing import Blob, pack, unpack_ledgers
 from ingest.storage import sql
 from ingest.storage.spans import Stretch
 from prefixwatch.engine import merged
 from prefixwatch.schema.ledger import Ledger
-from prefixwatch.times import HOUR_MICROS
+from prefixwatch.times import DAY_MICROS, HOUR_MICROS
 
 
 def read(project_ids: Collection[int], stretches: Sequence[Stretch]) -> defaultdict[int, list[Ledger]]:
@@ -40,15 +40,21 @@ def book_of(project_id: int, hour: int) -> LedgerBook:
 
 def seal_if_calls_are_gone(book: LedgerBook) -> bool:
     """Made anew, its ledgers would lose the calls that retention has taken. It is left to the caller to save it."""
+    if not (book.unsealed_calls and _is_in_reach_of_retention(book)):
+        return False
     during = Q(charted_micros__gte=book.hour * HOUR_MICROS, charted_micros__lt=(book.hour + 1) * HOUR_MICROS)
     calls = Call.objects.filter(during, project_id=book.project_id)
-    if (
-        not book.unsealed_calls
-        or ids_within(calls, book.sealed_below, book.counted_below).count() >= book.unsealed_calls
-    ):
+    if ids_within(calls, book.sealed_below, book.counted_below).count() >= book.unsealed_calls:
         return False
     book.packed_sealed, book.sealed_below, book.unsealed_calls = book.packed, book.counted_below, 0
     return True
+
+
+def _is_in_reach_of_retention(book: LedgerBook) -> bool:
+    """Spares each pass a count of a busy hour. Calls go in the order of arrival, and are charted under a day ahead."""
+    early = Call.objects.filter(project_id=book.project_id, received_micros__lte=book.hour * HOUR_MICROS - DAY_MICROS)
+    has_expired = ExpiredCalls.objects.filter(project_id=book.project_id).order_by("minute").values_list("pk")[:1]
+    return bool(has_expired) and not early.order_by("received_micros").values_list("pk")[:1]
 
 
 def ids_within(calls: QuerySet[Call], lowest: int, below: int) -> QuerySet[Call]:
