@@ -38,10 +38,6 @@ def added_bills(bills: Iterable[Bills]) -> dict[BillsKey, Bills]:
     return found
 
 
-def _added_pairs(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
-    return one[0] + other[0], one[1] + other[1]
-
-
 def _joined(ledgers: Sequence[Ledger]) -> Ledger:
     if len(ledgers) == 1:
         return ledgers[0]
@@ -57,7 +53,7 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         last_micros=max(one.last_micros for one in ledgers),
         **dict(zip(_SUMS, _added(map(_sums, ledgers)), strict=True)),
         lost_usd=lost,
-        premiums=reduce(_added_pairs, (one.premiums for one in ledgers)),
+        premiums=tuple(_added(one.premiums for one in ledgers)),
         bills=list(added_bills([bills for one in ledgers for bills in one.bills]).values()),
         policies=_added(one.policies for one in ledgers),
         pauses=_added(one.pauses for one in ledgers),

@@ -146,10 +146,13 @@ class Layouts:
         return length, weight
 
     def shared_units(self) -> set[int]:
-        return set(self.repaired.units[: self.repaired.choose(self._template ^ 1, self._memory)[0]]) - {self._first_new}
+        return self._shared_within(self.repaired.choose(self._template ^ 1, self._memory)[0])
+
+    def _shared_within(self, length: int) -> set[int]:
+        return set(self.repaired.units[:length]) - {self._first_new}
 
     def _repaired_cut(self, length: int, weight: float) -> Cut:
-        shared = set(self.repaired.units[:length]) - {self._first_new}
+        shared = self._shared_within(length)
         cut = self.repaired.cut(length, weight, self._in_place)
         if length == len(shared):  # the order of the levels may change with their counts
             cut.key = xxh3_64_intdigest(array("Q", sorted(shared)))
@@ -170,7 +173,7 @@ class Layouts:
             places = sorted(({length: layout.ends[length] for length in lengths} | dict([recurring])).items())
             recurring = recurring[0], min(recurring[1], layout.ends[layout.deep])
             moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), *moved})
-        shared = set(repaired.units[: moved[-1][0]]) - {self._first_new}
+        shared = self._shared_within(moved[-1][0])
         system = [pair for part in self.parts if part.section == "system" for pair in _without_values(part)]
         return Opening(
             [layout.cut(length, weight, layout.units) for length, weight in places if length],
