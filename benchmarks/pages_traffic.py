@@ -2,7 +2,7 @@
 
 Two days of the synthetic sample go through the engine. Their conversations are then copied, under other ids, labels
 and times, through ingest's own writer, which caps labels, keeps findings and adds to the rollups as it always does.
-The copies are not judged again, and have no rows in the engine's index, which no page reads.
+The copies are not judged again. They have as many rows in the engine's index as the originals, under other keys.
 """
 
 from collections import defaultdict
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from dashboard.sample.traffic import exchanges_of_day
 from ingest.models import Project
+from ingest.models.packing import digest_of
 from ingest.processing import worker
 from ingest.processing.repeats import Arrival
 from ingest.processing.writer import ResultWriter
@@ -76,7 +77,7 @@ def _copies(conversations: list[list[Analysis]], calls: int, relabel: Labeller |
 
 
 def _copy(analysis: Analysis, time: datetime, suffix: str, twin: str, labels: dict[str, Any]) -> Analysis:
-    result = analysis.result
+    result, salt = analysis.result, digest_of(suffix)
     ids = {
         name: (other := getattr(result, name)) and other + suffix for name in ("id", "root", "parent", "compared_with")
     }
@@ -89,6 +90,6 @@ def _copy(analysis: Analysis, time: datetime, suffix: str, twin: str, labels: di
         result=replace(result, time=time, **ids, **capabilities, **labels),
         call=replace(analysis.call, id=ids["id"], micros=to_micros(time), **labels),
         position=analysis.position._replace(micros=to_micros(time), id=ids["id"]),
-        index_keys=set(),
-        lookup_keys={},
+        index_keys={key ^ salt for key in analysis.index_keys},
+        lookup_keys={key ^ salt: most for key, most in analysis.lookup_keys.items()},
     )
