@@ -20,7 +20,7 @@ _FRESH_SECONDS = 1.0
 # Ids follow the order of arrival, so no stored calls need counting.
 _USAGE = """SELECT SUM(calls), SUM(weight), SUM(calls) FILTER (WHERE received_at >= %s),
     (SELECT %s + analysed - (SELECT id FROM ingest_call WHERE project_id = %s AND received_micros >= %s
-        ORDER BY received_micros LIMIT 1) FROM ingest_progress WHERE project_id = %s)
+        ORDER BY received_micros, id LIMIT 1) FROM ingest_progress WHERE project_id = %s)
     FROM ingest_inboxbatch WHERE project_id = %s AND NOT dead_lettered"""
 
 

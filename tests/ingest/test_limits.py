@@ -98,6 +98,9 @@ def test_the_rate_counts_what_any_process_took_in_the_last_minute(sender, settin
     monkeypatch.setattr(quota, "_FRESH_SECONDS", 0)  # so nothing is remembered in this process
     sender.exchanges(THREE[:2])
     drain(sender.project)
+    first = Call.objects.earliest("pk")
+    Call.objects.filter(pk=first.pk).delete()
+    first.save()  # PostgreSQL now keeps it behind the other call of its batch, as it may any row
     assert sender.exchanges(THREE[2:]).status_code == 202
 
     answer = sender.exchanges(THREE)
