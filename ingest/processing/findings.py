@@ -123,7 +123,7 @@ def _return_of(fix: Fix, not_before: int = 0) -> datetime | None:
     calls = Call.objects.filter(finding_id=fix.finding_id, charted_micros__gte=since)
     excused = Q(series__release__in=fix.fault.old_releases - {OTHER})
     excused &= Q(charted_micros__lte=to_micros(fix.proved_at + ROLLING_DEPLOY))
-    compared = with_releases_compared(calls.exclude(excused).order_by("charted_micros"))
+    compared = with_releases_compared(calls.exclude(excused).order_by("charted_micros", "pk"))
     news = (call.charted_at for call, _, other in compared if not is_being_replaced(fix, other, call.charted_at))
     return next(news, None)
 

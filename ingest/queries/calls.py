@@ -30,7 +30,7 @@ def best_example(finding: Finding, calls: Iterable[Call]) -> Call | None:
 def search_calls(project_id: int, wanted: str, limit: int) -> tuple[list[Call], Call | None]:
     """The calls that have `wanted` as any of their ids, and the opening call of a conversation with that label."""
     named = Call.objects.filter(pk__in=call_ids(project_id, wanted).values())
-    opening = Call.objects.filter(thread=digest_of(project_id, wanted, "")).order_by("micros").first()
+    opening = Call.objects.filter(thread=digest_of(project_id, wanted, "")).order_by("micros", "depth").first()
     return list(dict.fromkeys((*named, *_calls_with_id(project_id, wanted, limit)))), opening
 
 

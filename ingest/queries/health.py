@@ -44,7 +44,7 @@ def dead_lettered(project: Project, most: int) -> list[InboxBatch]:
 
 
 def newest_call(project: Project) -> Call | None:
-    return project.calls.order_by("-charted_micros").first()
+    return project.calls.order_by("-charted_micros", "-pk").first()
 
 
 def backlog(project: Project, *, dead_lettered: bool = False) -> int:

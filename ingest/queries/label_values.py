@@ -10,7 +10,7 @@ def values_by_arrival(project: Project, dimension: str) -> list[str]:
 
 
 def latest_values(project: Project, dimension: str, most: int) -> list[str]:
-    seen = project.label_values.filter(dimension=dimension).order_by("-first_seen")
+    seen = project.label_values.filter(dimension=dimension).order_by("-first_seen", "-pk")
     return list(seen.values_list("value", flat=True)[:most])
 
 
