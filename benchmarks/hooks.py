@@ -102,6 +102,7 @@ def main() -> None:
         "floor, microseconds a call": round(median(run.floor / run.calls for run in runs) * 1e6),
         "added to the caller's thread, in floors (target 0.25)": round(median(r.caller / r.floor for r in runs), 3),
         "added in all, in floors (target 2)": round(median(run.total / run.floor for run in runs), 2),
+        "added in all, microseconds a call": round(median(run.total / run.calls for run in runs) * 1e6),
         "bytes sent a call (target 2,000)": round(median(run.sent / run.calls for run in runs)),
         "calls a batch": round(median(run.calls / run.batches for run in runs)),
     }

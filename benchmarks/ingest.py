@@ -9,7 +9,6 @@ import argparse
 import json
 import sqlite3
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,12 +20,15 @@ import psycopg
 
 from benchmarks import workload
 from benchmarks.rounds import Rounds
+from benchmarks.storage import Storage, open_storage
 from prefixwatch.transport.upload import compress
-from tests.support.compose import POSTGRESQL_TUNING, Deployment
+from tests.support.compose import Deployment
 from tests.support.server import ServedProject, Server
-from tests.support.services import PostgreSQL, Redis, family, wait_until
+from tests.support.services import Redis, family, wait_until
 
 Bodies = Sequence[tuple[int, bytes]]
+Start = tuple[dict[str, str], int]
+"""A project's keys, and the time from which to send it calls."""
 _HOUR = 3600 * 1_000_000
 _MIDNIGHT = 20_000 * 24 * _HOUR
 _PACE = 500
@@ -36,13 +38,9 @@ _LIMITS = {"PREFIXWATCH_MAX_CALLS_PER_MINUTE": "100000000", "PREFIXWATCH_MAX_BAC
 class Bench:
     """A server of its own, with one project."""
 
-    def __init__(self, stack: ExitStack, rounds: Rounds, postgresql: bool, kept: Path | None = None) -> None:
-        folder = (kept or Path(stack.enter_context(tempfile.TemporaryDirectory()))) / "data"
-        folder.mkdir(parents=True, exist_ok=True)
-        self.rounds = rounds
-        self.database = (
-            stack.enter_context(PostgreSQL(kept and kept / "postgresql", **POSTGRESQL_TUNING)) if postgresql else None
-        )
+    def __init__(self, stack: ExitStack, rounds: Rounds, storage: Storage, start: Start | None = None) -> None:
+        """Without `start`, it makes a project, or carries on with the one that it made in that storage."""
+        folder, self.database, self.rounds = storage.data_dir, storage.database, rounds
         if self.database:
             redis = stack.enter_context(Redis())
             urls = {"DATABASE_URL": self.database.url, "REDIS_URL": redis.url}
@@ -52,10 +50,9 @@ class Bench:
             self.server = stack.enter_context(Server(folder, **_LIMITS))
             self.roots = [self.server.process]
         self._notes = folder / "benchmark.json"
-        if not self._notes.exists():
-            keys = json.loads(self.server.run("create_project", "benchmark", "--json"))
-            self._notes.write_text(json.dumps([keys, _MIDNIGHT]))
-        self._keys, self._clock = json.loads(self._notes.read_text())
+        if not (start or self._notes.exists()):
+            start = json.loads(self.server.run("create_project", "benchmark", "--json")), _MIDNIGHT
+        self._keys, self._clock = start or json.loads(self._notes.read_text())
         self.project = ServedProject(self.server, **self._keys)
         wait_until(lambda: not self.project.status()["pending"], "an earlier run's backlog", 3600)
         self.sent = self.project.status()["analysed"]
@@ -159,21 +156,23 @@ def measure(bench: Bench, calls: int) -> None:
     print(f"{'Memory, afterwards':<28}{bench.megabytes():>8,.0f} MB")
 
 
-def compare(empty: Bench, full: Bench, fill: int, calls: int) -> None:
-    """The two servers take turns, so that they share any noise.
+def cost_ratio(empty: Bench, full: Bench, calls: int, span: int, days_on: int = 0) -> float:
+    """The two servers take turns, so that they share any noise."""
+    turns = []
+    for _ in range(4):
+        turns.append([one.cpu_for("batches", list(one.batches(calls // 4, span, days_on))) for one in (empty, full)])
+    on_empty, on_full = map(sum, zip(*turns[1:], strict=True))  # the first turn warms the caches
+    return on_full / on_empty
 
-    The index is kept by day, so the hard case is a fill that is all of the day of the calls that are measured.
-    """
+
+def compare(empty: Bench, full: Bench, fill: int, calls: int) -> None:
+    """The index is kept by day, so the hard case is a fill that is all of the day of the calls that are measured."""
     span = 12 * _HOUR * len(full.rounds.calls) // fill
     full.send("batches", full.batches(fill - full.sent, span))
     full.settle()
     print(f"{f'Disk at {full.sent:,} calls':<28}{full.disk() / full.sent:>8,.0f} bytes a call")
     for what, days in (("Cost on the fill's own day", 0), ("Cost on a later day", 2)):
-        turns = []
-        for _ in range(4):
-            turns.append([one.cpu_for("batches", list(one.batches(calls // 4, span, days))) for one in (empty, full)])
-        on_empty, on_full = map(sum, zip(*turns[1:], strict=True))  # the first turn warms the caches
-        print(f"{what:<28}{on_full / on_empty:>8.2f} times that on an empty database")
+        print(f"{what:<28}{cost_ratio(empty, full, calls, span, days):>8.2f} times that on an empty database")
 
 
 def main() -> None:
@@ -189,9 +188,10 @@ def main() -> None:
     lines = options.exchanges.read_bytes().splitlines() if options.exchanges else list(workload.lines(17))
     rounds = Rounds(lines)
     with ExitStack() as stack:
-        bench = Bench(stack, rounds, options.postgresql)
+        bench = Bench(stack, rounds, open_storage(stack, options.postgresql))
         if options.fill:
-            compare(bench, Bench(stack, rounds, options.postgresql, options.keep), options.fill, options.calls)
+            full = Bench(stack, rounds, open_storage(stack, options.postgresql, options.keep))
+            compare(bench, full, options.fill, options.calls)
         else:
             measure(bench, options.calls)
 

@@ -12,7 +12,6 @@ import argparse
 import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,8 +25,7 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from tests.support.compose import POSTGRESQL_TUNING
-from tests.support.services import PostgreSQL
+from benchmarks.storage import open_storage
 
 if TYPE_CHECKING:
     from ingest.models import Project
@@ -182,13 +180,11 @@ def set_up(description: str) -> Iterator[argparse.Namespace]:
     parser.add_argument("--repeats", type=int, default=20)
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.mkdir(parents=True, exist_ok=True)
-        kept = options.keep and options.keep / "postgresql"
+        options.storage = storage = open_storage(stack, options.postgresql, options.keep)
         os.environ.update(
             DJANGO_SETTINGS_MODULE="dashboard.settings",
-            PREFIXWATCH_DATA_DIR=str(folder / "data"),
-            DATABASE_URL=stack.enter_context(PostgreSQL(kept, **POSTGRESQL_TUNING)).url if options.postgresql else "",
+            PREFIXWATCH_DATA_DIR=str(storage.data_dir),
+            DATABASE_URL=storage.database.url if storage.database else "",
             REDIS_URL="",
         )
         django.setup()

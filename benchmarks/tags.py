@@ -1,26 +1,34 @@
-"""What tags cost: pages, writing and disk, with 100,000 customers, 5 teams and 8 features over 30 days.
+"""A large project: its pages, ingestion and disk, with 100,000 customers, 5 teams and 8 features over 30 days.
 
     python -m benchmarks.tags [--postgresql] [--calls 1000000]
 
 The calls are those of pages_traffic.py. A conversation's customer is drawn so that the nth largest has 1/n of the
 largest's calls, and 100,000 calls among them have one customer each, so that every customer occurs. The pages and
-API reads of pages.py are measured too, and in the same way. Exits with 1 if one is over the target.
+API reads of pages.py are measured too, and in the same way. Then a real server takes in the standard traffic, tagged,
+on that project and on an empty database, as in ingest.py. Exits with 1 if a target is missed.
 """
 
+import json
 import sys
+from contextlib import ExitStack
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 from django.db import connection
 
-from benchmarks import pages
+from benchmarks import pages, workload
+from benchmarks.ingest import Bench, cost_ratio
+from benchmarks.rounds import Rounds
+from benchmarks.storage import Storage, open_storage
+from prefixwatch.times import DAY_MICROS
 
 if TYPE_CHECKING:
     from benchmarks.pages_traffic import Labeller
     from ingest.models import Project
 
 CUSTOMERS = 100_000
-_UNTAGGED_CALLS = 20_000
+MOST_COST_RATIO = 1.3
+_UNTAGGED_CALLS, _INGESTED_CALLS = 20_000, 40_000
 _TABLES = ("ingest_tag", "ingest_tagsetmember", "ingest_tagtrafficrollup", "ingest_tagfindingrollup")
 
 
@@ -97,10 +105,30 @@ def addresses(project: "Project") -> dict[str, str]:
     return {name: f"/p/{project.pk}/{path}" for name, path in paths.items()} | reads
 
 
+def ingestion_ratio(project: "Project", storage: Storage) -> float:
+    """The calls follow on from the project's last, at its own rate."""
+    from benchmarks.pages_traffic import DAYS
+    from ingest import keys
+    from ingest.models import Key
+
+    tagged, progress = tagger(2 * CUSTOMERS), project.progress
+    progress.refresh_from_db()
+    rounds = Rounds([json.dumps(tagged(1, json.loads(line))).encode() for line in workload.lines(17)])
+    key, token = (keys.issue(project, kind)[1] for kind in (Key.Kind.INGEST, Key.Kind.READ))
+    span = min(rounds.span, DAYS * DAY_MICROS * len(rounds.calls) // progress.analysed)
+    with ExitStack() as stack:
+        empty = Bench(stack, rounds, open_storage(stack, bool(storage.database)))
+        full = Bench(stack, rounds, storage, ({"key": key, "dsn": "", "read_token": token}, progress.latest_micros))
+        return cost_ratio(empty, full, _INGESTED_CALLS, span)
+
+
 def main() -> bool:
     with pages.set_up(__doc__) as options:
         project = make_project(options.calls)
-        return pages.verdict(pages.slowest_of(project, pages.addresses(project) | addresses(project), options.repeats))
+        slowest = pages.slowest_of(project, pages.addresses(project) | addresses(project), options.repeats)
+        are_pages_quick, ratio = pages.verdict(slowest), ingestion_ratio(project, options.storage)
+        print(f"Ingestion costs {ratio:.2f} times that on an empty database; the target is {MOST_COST_RATIO}.")
+        return are_pages_quick and ratio <= MOST_COST_RATIO
 
 
 if __name__ == "__main__":
