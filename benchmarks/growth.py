@@ -97,7 +97,9 @@ def cost_of(traffic: Traffic, order: int) -> float:
     cpu = partial(cpu_seconds, database_process())
     before = cpu()
     for place, path in enumerate(traffic.orders[order]):
-        answer = client.post(f"/api/v1/{traffic.endpoint}", path.read_bytes(), "application/octet-stream")
+        with path.open("rb") as body:  # given bytes, Django's test client would keep them until a collection
+            sent = {"wsgi.input": body, "CONTENT_LENGTH": str(path.stat().st_size)}
+            answer = client.post(f"/api/v1/{traffic.endpoint}", content_type="application/octet-stream", **sent)
         assert answer.status_code == 202, answer.content
         if place % _BODIES_A_SLICE == 0:
             worker.work_slice(project.pk, patient=True)

@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import asdict, astuple, replace
 from xxhash import xxh3_64_intdigest
 from zlib_ng import zlib_ng
@@ -45,6 +46,14 @@ class _ResultByPosition(Result, array_like=True, frozen=True):
     pass
 
 
+class _Skipped(Struct, gc=False):
+    pass
+
+
+class _ResultWithoutNames(_ResultByPosition, frozen=True, kw_only=True):
+    tools: _Skipped | None  # type: ignore[assignment]
+
+
 class Skeleton(Struct, array_like=True, gc=False):
     """A fingerprint with its shared parts taken out. Its history is what follows the last whole stretch."""
 
@@ -65,12 +74,19 @@ def unpacker(kind: type[_T]) -> Callable[[Blob], _T]:
 
 unpack_state = unpacker(InheritedState)
 unpack_skeleton = unpacker(Skeleton)
-unpack_tools = unpacker(tuple[Tool, ...])
 unpack_blocks = unpacker(tuple[Block, ...])
 unpack_fault = unpacker(Fault)
 unpack_ledgers = unpacker(list[Ledger])
-view_result: Callable[[Blob], Result] = unpacker(_ResultByPosition)
-"""As `unpack_named_result` in half the time, but only for reading its fields: it equals no Result."""
+view_result: Callable[[Blob], Result] = unpacker(_ResultWithoutNames)
+"""Quick and small, but only for reading fields other than `tools`, whose lists of names it skips."""
+_unpack_by_position = unpacker(_ResultByPosition)
+_unpack_items = unpacker(list[Raw])
+
+
+def tool_list_unpacker() -> Callable[[Blob], tuple[Tool, ...]]:
+    """Lists that differ in their order, or in one tool, share all the other tools."""
+    decode = cache(msgspec.msgpack.Decoder(Tool).decode)
+    return lambda blob: tuple(map(decode, map(bytes, _unpack_items(blob))))
 
 
 def digest_of(*values: object) -> int:
@@ -92,7 +108,7 @@ def unpack_result(blob: Blob) -> Result:
 
 def unpack_named_result(blob: Blob) -> Result:
     """With the names under which calls are stored, in place of their ids."""
-    return Result(**asdict(view_result(blob)))
+    return Result(**asdict(_unpack_by_position(blob)))
 
 
 def pack_state(state: InheritedState) -> bytes:

@@ -17,7 +17,7 @@ def test_declared_tools_keep_their_place_and_newcomers_follow_in_reveal_order():
 
 
 def test_a_newcomer_put_in_the_middle_is_what_moved_not_its_neighbour():
-    assert moved(["a", "new", "b"], ["a", "b", "new"], settled={"a", "b"}) == ["new"]
+    assert moved(["a", "new", "b"], ["a", "b", "new"], settled={"a", "b"}) == ("new",)
 
 
 @given(st.permutations("abcdefg"), st.sets(st.sampled_from("abcdefg")))

@@ -1,6 +1,7 @@
 """The work for a call does not grow with the calls before it, whatever their shape and order."""
 
 import random
+import tracemalloc
 from datetime import timedelta
 
 import pytest
@@ -9,10 +10,11 @@ from django.db.models import F
 from ingest import queries
 from ingest.processing import inbox, scheduling, worker
 from ingest.projects import create_project
+from ingest.storage import replayed
 from prefixwatch.engine import analysis
 from tests.ingest.test_query_plans import work_of
 from tests.support.store import drain, store
-from tests.support.traffic import Conversation, fingerprints, judge
+from tests.support.traffic import Conversation, fingerprints, judge, tool
 
 pytestmark = pytest.mark.django_db
 START = Conversation().time
@@ -45,6 +47,26 @@ def test_a_slice_reads_no_more_after_many_calls_like_its_own(shape, no_replay):
     early = work_of(lambda: store(project, exchanges[20:40]))
     store(project, exchanges[40:380])
     assert work_of(lambda: store(project, exchanges[380:])) < 1.3 * early
+
+
+def test_the_replay_holds_little_for_each_call_whose_tools_are_shuffled(no_replay):
+    project, chat, chance = create_project("shuffled"), Conversation(), random.Random(1)
+    chat.tools = [tool(f"tool_{number}") for number in range(100)]
+    for _ in range(60):
+        chance.shuffle(chat.tools)
+        chat.step()
+    store(project, chat.exchanges)
+    [stretch] = replayed.stretches_of(project.calls.all())
+
+    tracemalloc.start()
+    loaded = replayed.Loader(project.pk, project.catalog).load(stretch)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert held / (60 * 100) < 250  # bytes for each listed tool, where a copy of its own takes over 1,000
+    assert [[one.name for one in call.fingerprint.tools] for (call, _), _ in loaded] == [
+        [one["name"] for one in exchange["request"]["tools"]] for exchange in chat.exchanges
+    ]
 
 
 def test_a_late_call_among_many_of_one_timestamp_has_only_its_neighbour_judged_again(judged):

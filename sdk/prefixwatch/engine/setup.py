@@ -21,8 +21,6 @@ class Toolset(Struct, frozen=True, gc=False):
     visible_digest: bytes
     loose_digest: bytes
     """Of the visible ones, whatever their order, key order and volatile values."""
-    ready: frozenset[str]
-    """The names of those that need no reveal."""
     owners: dict[str, str]
     """From a tool's name to the capability that the entry itself names."""
     size: int
@@ -37,7 +35,6 @@ def toolset_of(tools: tuple[Tool, ...]) -> Toolset:
         xxh3_128_digest(chain_of(tools)),
         xxh3_128_digest(chain_of(visible)),
         xxh3_128_digest(b"".join(sorted(tool.name.encode() + tool.masked for tool in visible))),
-        frozenset(tool.name for tool in tools if not tool.deferred),
         {tool.name: tool.owner for tool in tools if tool.owner},
         size_of(visible),
     )

@@ -110,11 +110,11 @@ class _GeminiEvent(_Fields, rename="camel", forbid_unknown_fields=True):
 def gemini(events: bytes) -> list[str | None]:
     """Usage is cumulative, so an event's is of no use if the next has some too."""
     return [
-        ("" if parts[0].thought else parts[0].text)
+        ("" if part.thought else part.text)
         if len(event.candidates) == 1
         and (content := (candidate := event.candidates[0]).content)
-        and len(parts := content.parts) == 1
-        and parts[0].text
+        and len(content.parts) == 1
+        and (part := content.parts[0]).text
         and not candidate.grounding
         and not (candidate.index or candidate.finish_reason or (event.usage_metadata and not after.usage_metadata))
         else None

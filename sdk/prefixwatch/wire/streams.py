@@ -17,6 +17,7 @@ from prefixwatch.wire.values import Json, as_dict, dicts
 
 _DATA_LINE = re.compile(rb"^data: ?(.*)$", re.MULTILINE)
 _JSON_LINE = re.compile(rb"\ndata: ?(\{.*)")
+_BARE_JSON = re.compile(rb"\n\{")  # `in` stops at every brace, and takes three times as long
 _MORE_TEXT = "moreText"
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 _PRELUDE = struct.Struct(">III")
@@ -33,9 +34,9 @@ def read_events(body: bytes | Raw, deltas: Deltas | None = None) -> list[Json]:
         return dicts(_parse(data))
     events: list[Json] = []
     # The last event may be cut short, and Gemini's errors have no `data:`.
-    if deltas and (last := data.rfind(b"\ndata: {")) > 0 and b"\n{" not in data:
+    if deltas and (last := data.rfind(b"\ndata: {")) > 0 and not _BARE_JSON.search(data):
         with suppress(ValueError, RecursionError):
-            events, data = _condensed(_JSON_LINE.findall(b"\n" + data[:last]), deltas), data[last:]
+            events, data = _condensed(_JSON_LINE.findall(b"\n" + data, 0, last + 1), deltas), data[last:]
     return events + [event for chunk in _BLANK_LINE.split(data) for event in _server_sent(chunk)]
 
 

@@ -90,6 +90,7 @@ def take_effect(call: Call, added: Sequence[Block], step: Step, gained: Sequence
 def usable_capabilities(call: Call, loaded: Loaded) -> tuple[str, ...]:
     if not (loaded or call.fingerprint.capabilities or call.toolset.owners):
         return ()
+    ready = [tool.name for tool in call.fingerprint.tools if not tool.deferred]
     revealed = [name for block in call.fingerprint.history for name in block.reveals]
     held = [name for _, tools in loaded for name in tools] if call.continues_state else []
-    return Ownership(call, loaded).of((*call.toolset.ready, *revealed, *held))
+    return Ownership(call, loaded).of((*ready, *revealed, *held))

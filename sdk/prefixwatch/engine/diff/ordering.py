@@ -1,7 +1,8 @@
 """The ordering rule: what was declared stays where it was sent, and newcomers go to the tail in reveal order."""
 
 from bisect import bisect
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -14,8 +15,13 @@ def expected_order(before: Iterable[str], sent: Iterable[str], revealed: Iterabl
     return [name for name in dict.fromkeys((*before, *revealed, *names)) if name in names]
 
 
-def moved(sent: Sequence[str], expected: Sequence[str], settled: Collection[str] = ()) -> list[str]:
+def moved(sent: Iterable[str], expected: Iterable[str], settled: Iterable[str] = ()) -> tuple[str, ...]:
     """A smallest set of names whose moving turns `expected` into `sent`, sparing `settled` ones where it can."""
+    return _moved(tuple(sent), tuple(expected), frozenset(settled))
+
+
+@lru_cache(maxsize=1)  # a call's tool diff and its change mostly ask the same
+def _moved(sent: tuple[str, ...], expected: tuple[str, ...], settled: frozenset[str]) -> tuple[str, ...]:
     rank_of = {name: rank for rank, name in enumerate(expected)}
     # The heaviest increasing subsequence. Only those that no lower and heavier one beats are kept, each by its end.
     ranks, weights, ends, previous, unit = [-1], [0], [-1], [], len(sent) + 1
@@ -29,7 +35,7 @@ def moved(sent: Sequence[str], expected: Sequence[str], settled: Collection[str]
     while place >= 0:
         stayed.add(place)
         place = previous[place]
-    return [name for place, name in enumerate(sent) if place not in stayed]
+    return tuple([name for place, name in enumerate(sent) if place not in stayed])
 
 
 def order_tools(previous: Iterable[Any], tools: Iterable[T], revealed: Iterable[str] = ()) -> list[T]:

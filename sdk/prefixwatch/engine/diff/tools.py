@@ -23,7 +23,7 @@ def tool_diff(earlier: Call, call: Call, revealed: Sequence[str]) -> ToolDiff:
         before=tuple(before),
         sent=tuple(sent),
         expected=tuple(expected),
-        moved=tuple(moved(list(sent), expected, before)),
+        moved=moved(sent, expected, before),
         added=tuple(name for name in sent if name not in before),
         removed=tuple(name for name in before if name not in sent),
         edited=tuple(name for name, tool in sent.items() if name in before and before[name].exact != tool.exact),
@@ -84,7 +84,9 @@ class _Lists:
     def kind_of_edit(self, name: str) -> Edit:
         return kind_of_edit(self.before[name], self.sent[name])
 
-    def change(self, cause: str, names: list[str], index: int | None = None, parts: Sequence[str] = ()) -> list[Change]:
+    def change(
+        self, cause: str, names: Sequence[str], index: int | None = None, parts: Sequence[str] = ()
+    ) -> list[Change]:
         if not names:
             return []
         index = self._places[names[0]] if index is None else index
