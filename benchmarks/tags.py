@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 CUSTOMERS = 100_000
 MOST_COST_RATIO = 1.3
 _UNTAGGED_CALLS, _INGESTED_CALLS = 20_000, 40_000
-_TABLES = ("ingest_tag", "ingest_tagsetmember", "ingest_tagtrafficrollup", "ingest_tagfindingrollup")
+_TABLES = [f"ingest_tag{name}" for name in ("", "setmember", "coremember", "trafficrollup", "findingrollup")]
 
 
 def tagger(calls: int) -> "Labeller":
@@ -87,6 +87,8 @@ def addresses(project: "Project") -> dict[str, str]:
         "customers of a team": f"{ranking}&tag=team:t1",
         "customers of one agent": f"{ranking}&agent=research-assistant-eu",
         "teams": f"tags/{month}&key=team",
+        "features of a team": f"tags/{month}&key=feature&tag=team:t1",
+        "features of a customer": f"tags/{month}&key=feature&tag=customer:c1",
         "filter menu": f"choices/{month}&dimension=tag",
         "filter menu, search": f"choices/{month}&dimension=tag&q=c777",
     }

@@ -11,6 +11,7 @@ from ingest.models import (
     Progress,
     Project,
     Tag,
+    TagCoreMember,
     TagFindingRollup,
     TagSetMember,
     TagTrafficRollup,
@@ -29,6 +30,7 @@ _LARGE_TABLES = (
     TagTrafficRollup,
     TagFindingRollup,
     TagSetMember,
+    TagCoreMember,
     Tag,
 )
 

@@ -5,4 +5,15 @@ from ingest.models.inbox import LANES, InboxBatch, IngestTally, Progress
 from ingest.models.ledgers import Checkpoint, LedgerBook
 from ingest.models.projects import DeletedProject, Key, Project
 from ingest.models.rollups import FindingRollup, Rollup, TrafficRollup
-from ingest.models.tags import Tag, TagFindingRollup, TagRollup, TagSetMember, TagTrafficRollup, tag_id, tag_set_id
+from ingest.models.tags import (
+    Member,
+    Tag,
+    TagCoreMember,
+    TagFindingRollup,
+    TagRollup,
+    TagSetMember,
+    TagTrafficRollup,
+    core_id,
+    tag_id,
+    tag_set_id,
+)

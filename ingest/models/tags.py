@@ -1,10 +1,13 @@
 """Tags, and the sums of the calls that have them. They outlive the calls, as the other rollups do.
 
 A call is summed once under its whole set of tags, however many it has, so any combination of filters has exact figures.
-A tag with many calls has sums of its own as well, which spare its readers its many sets.
+A tag with many calls has sums of its own as well, which spare its readers its many sets. So has a set's *core*, which
+is the set without the keys that have many values: a team and a feature are then read without every customer.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import xor
 
 from django.db import models
 
@@ -22,6 +25,10 @@ def tag_id(project_id: int, key: str, value: str) -> int:
 
 def tag_set_id(project_id: int, tags: Mapping[str, str]) -> int | None:
     return digest_of(project_id, sorted(tags.items())) if tags else None
+
+
+def core_id(tag_ids: Iterable[int]) -> int:
+    return reduce(xor, tag_ids)
 
 
 class Tag(models.Model):
@@ -48,21 +55,35 @@ class Tag(models.Model):
         return f"{self.key}:{self.value}"
 
 
-class TagSetMember(models.Model):
-    pk = models.CompositePrimaryKey("project_id", "tag_id", "tag_set")
+class Member(models.Model):
+    KEY = ("project_id", "tag_id", "tag_set")
+
     project = models.ForeignKey(Project, models.DO_NOTHING, **UNCHECKED)
     tag = models.ForeignKey(Tag, models.DO_NOTHING, **UNCHECKED)
     tag_set = models.BigIntegerField()
 
+    class Meta:
+        abstract = True
+
+
+class TagSetMember(Member):
+    pk = models.CompositePrimaryKey(*Member.KEY)
+
+
+class TagCoreMember(Member):
+    """A key may since have gained many values. Its older cores stay, as they still hold true for their other keys."""
+
+    pk = models.CompositePrimaryKey(*Member.KEY)
+
 
 class TagRollup(models.Model):
-    """As a Rollup that is split by capability. A set of tags has hours, and a tag has days as well."""
+    """As a Rollup that is split by capability. A set of tags has hours, and a tag or a core has days as well."""
 
     KEY = ("project_id", "owner", "span", "hour", "series_id", "capability")
 
     project = models.ForeignKey(Project, models.DO_NOTHING, **UNCHECKED)
     owner = models.BigIntegerField()
-    """The id of a set of tags, or of a tag that has rollups."""
+    """The id of a set of tags, of a core, or of a tag that has rollups."""
     span = models.SmallIntegerField()
     hour = models.IntegerField()
     series = models.ForeignKey(Series, models.DO_NOTHING, **UNCHECKED)

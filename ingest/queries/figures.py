@@ -192,7 +192,7 @@ def breakdown(
 
 
 def breakdown_by_owner(scope: Scope, values: Mapping[int, str], only: Collection[str]) -> dict[str, Figures]:
-    """Under tags, the figures of their rollups. `values` says under what to add up those of each tag or set of tags."""
+    """Under tags, the figures of their rollups. `values` says under what to add up those of each owner."""
     found: defaultdict[str, Figures] = defaultdict(Figures)
     stretches = stretches_between([scope.hours.start, scope.hours.stop])
     for name, (value,), amount in _sums(
@@ -280,8 +280,8 @@ def _rows_for(scope: Scope, stretches: Sequence[Stretch], by_capability: bool) -
         kind = Q(project_id__in=scope.project_ids, by_capability__in=[by_capability or bool(scope.capabilities)])
         yield _during(stretches, kind) & labels
         return
-    if tags := scope.tag_filter.tags_with_rollups():
-        yield _during(stretches, Q(project_id=scope.project_id, owner__in=tags)) & labels
+    if owners := scope.tag_filter.owners_with_days():
+        yield _during(stretches, Q(owners, project_id=scope.project_id)) & labels
     if (sets := scope.tag_filter.remaining_sets()) is not None:
         of_sets = Q(EachOf(F("owner"), sets), project_id=scope.project_id)
         yield _during([(1, stretches[0][1], stretches[-1][2])], of_sets) & labels

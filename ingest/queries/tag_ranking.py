@@ -15,8 +15,11 @@ from ingest.queries.scope import Scope
 from ingest.queries.tag_filter import TagFilter, split_tag, tags_by_key
 from ingest.storage import sql
 from ingest.storage.rollups import NOTHING
+from ingest.storage.tags import core_keys
 
 _FIRST_CANDIDATES, _LARGEST_BATCH = 2000, 4000
+_WITHOUT_ROLLUPS = "SELECT id FROM ingest_tag WHERE NOT has_rollups AND id"
+_MEMBERS = "SELECT tag_set, tag_id FROM ingest_tagsetmember WHERE project_id = %s AND tag_id"
 _NEXT_KEY = "SELECT MIN(key) FROM ingest_tag WHERE project_id = %s AND key >"
 _KEYS = f"""WITH RECURSIVE keys(name) AS (
     {_NEXT_KEY} '' UNION ALL SELECT ({_NEXT_KEY} name) FROM keys WHERE name IS NOT NULL
@@ -98,11 +101,16 @@ def _candidates(scope: Scope, key: str, order: Order, search: str) -> Iterator[t
 
 
 def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collection[str]) -> dict[str, Figures]:
-    """A value is read from rollups of its own, or from those of each of its sets."""
+    """A value is read from rollups of its own, or from those of each of its sets or cores."""
     others = [tag for tag in scope.filters.get("tag", ()) if split_tag(tag)[0] != key]
     owned = {tag_id(scope.project_id, key, value): value for value in values}
-    members = "SELECT tag_set, tag_id FROM ingest_tagsetmember WHERE project_id = %s AND tag_id"
-    of_sets = {tag_set: owned[tag] for tag_set, tag in sql.select_among(members, owned, scope.project_id)}
+    if others and core_keys(scope.project_id, [key]):
+        scope = _under(scope, key, values, others)
+        owners = scope.tag_filter.owners_among(owned) if scope.tag_filter else {}
+        return breakdown_by_owner(scope, {owner: owned[tag] for owner, tag in owners.items()}, only)
+    # A team has a set for each of its customers, which its own rollups spare it.
+    split = owned if others else [tag for (tag,) in sql.select_among(_WITHOUT_ROLLUPS, owned)]
+    of_sets = {tag_set: owned[tag] for tag_set, tag in sql.select_among(_MEMBERS, split, scope.project_id)}
     # Other keys rule out a value's own rollups, so they are dropped where they keep all its calls, as a team may.
     narrowed = set()
     if others:
@@ -112,6 +120,9 @@ def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collecti
     found: dict[str, Figures] = {}
     for some, further in (({*values} - narrowed, []), ({*values} & narrowed, others)):
         if some:
-            filters = {**scope.filters, "tag": [*further, *(f"{key}:{value}" for value in some)]}
-            found |= breakdown_by_owner(replace(scope, filters=filters), owned | of_sets, only)
+            found |= breakdown_by_owner(_under(scope, key, some, further), owned | of_sets, only)
     return found
+
+
+def _under(scope: Scope, key: str, values: Collection[str], others: Sequence[str]) -> Scope:
+    return replace(scope, filters={**scope.filters, "tag": [*others, *(f"{key}:{value}" for value in values)]})

@@ -1,10 +1,20 @@
 """Adds tagged calls to their tags' sums, and takes them out again. ingest.models.tags explains the tables."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from ingest.models import Tag, TagFindingRollup, TagRollup, TagSetMember, TagTrafficRollup, tag_id
+from ingest.models import (
+    Member,
+    Tag,
+    TagCoreMember,
+    TagFindingRollup,
+    TagRollup,
+    TagSetMember,
+    TagTrafficRollup,
+    core_id,
+    tag_id,
+)
 from ingest.models.packing import unpack_names
 from ingest.storage import sql
 from ingest.storage.rollups import SPANS, Placement, Rows, add_rows, amounts_of
@@ -14,6 +24,8 @@ from prefixwatch.times import HOUR_MICROS
 
 CALLS_FOR_OWN_ROLLUPS = 5000
 """Up to here, the rows of a tag's sets are few enough to read for every figure of a page."""
+MOST_CORE_VALUES = 100
+"""A key with more values is left out of cores. It must never rise, as the cores that lack the key would not count."""
 
 _KEYS: dict[type[TagTrafficRollup | TagFindingRollup], tuple[str, ...]] = {
     TagTrafficRollup: TagRollup.KEY,
@@ -23,6 +35,14 @@ _TAG_COLUMNS = ("id", "project_id", "key", "value", "has_rollups", "first_hour",
 _ADD_TO_TAG = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" + f" + ingest_tag.{name}" * (name in Tag.TOTALS) for name in _TAG_COLUMNS[4:]
 )
+
+
+def core_keys(project_id: int, keys: Collection[str]) -> set[str]:
+    """Those that have few values."""
+    each = "json_array_elements_text(%s::json)" if sql.on_postgresql() else "json_each(%s)"
+    surplus = "SELECT 1 FROM ingest_tag WHERE project_id = %s AND key = asked.value LIMIT 1 OFFSET %s"
+    query = f"SELECT value FROM {each} asked WHERE ({surplus}) IS NULL"
+    return {key for (key,) in sql.select(query, sql.as_json(list(keys)), project_id, MOST_CORE_VALUES)}
 
 
 @dataclass(slots=True)
@@ -65,16 +85,20 @@ class TagTally:
             totals.loss_usd += sign * loss_usd
 
     def save(self) -> None:
-        with_rollups = self._save_tags()
-        members = [(self._project_id, tag, tag_set) for tag_set, tags in self._members.items() for tag in tags]
-        sql.merge(TagSetMember, ("project_id", "tag_id", "tag_set"), members, "ON CONFLICT DO NOTHING")
+        if not self._members:
+            return
+        with_rollups, cores = self._save_tags(), self._cores()
+        self._save_members(TagSetMember, self._members)
+        self._save_members(TagCoreMember, {core_id(tags): tags for tags in cores.values()})
         owners: dict[object, set[int]] = {one: with_rollups.intersection(tags) for one, tags in self._members.items()}
+        for tag_set, tags in cores.items():
+            owners[tag_set].add(core_id(tags))
         for (model, key), rows in zip(_KEYS.items(), (self._traffic, self._findings), strict=True):
             own: Rows = defaultdict(dict)
             for (project_id, tag_set, _, hour, *rest), sums in rows.items():
-                for tag in owners[tag_set]:
+                for owner in owners[tag_set]:
                     for span in SPANS:
-                        row = own[project_id, tag, span, hour - hour % span, *rest]
+                        row = own[project_id, owner, span, hour - hour % span, *rest]
                         for name, amount in sums.items():
                             row[name] = row.get(name, 0.0) + amount
             add_rows(model, key, rows | own)
@@ -83,6 +107,16 @@ class TagTally:
         if tag_set not in self._members:
             self._members[tag_set] = {tag_id(self._project_id, *pair): pair for pair in tags.items()}
         return self._members[tag_set]
+
+    def _cores(self) -> dict[int, list[int]]:
+        """By set of tags. One tag alone makes no core, as it has rollups of its own."""
+        kept = core_keys(self._project_id, {key for tags in self._members.values() for key, _ in tags.values()})
+        cores = {one: [tag for tag, (key, _) in tags.items() if key in kept] for one, tags in self._members.items()}
+        return {tag_set: tags for tag_set, tags in cores.items() if len(tags) > 1}
+
+    def _save_members(self, model: type[Member], tags_of: Mapping[int, Collection[int]]) -> None:
+        rows = [(self._project_id, tag, tag_set) for tag_set, tags in tags_of.items() for tag in tags]
+        sql.merge(model, Member.KEY, rows, "ON CONFLICT DO NOTHING")
 
     def _save_tags(self) -> set[int]:
         """Gives the ids of those that have rollups of their own."""

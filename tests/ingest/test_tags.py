@@ -2,13 +2,16 @@
 
 from dataclasses import asdict
 from datetime import timedelta
+from importlib import import_module
 from random import Random
 
 import pytest
+from django.apps import apps
+from django.db import connection
 from django.utils import timezone
 
 from ingest import queries
-from ingest.models import Call, Tag, TagFindingRollup, TagSetMember, TagTrafficRollup
+from ingest.models import Call, Tag, TagCoreMember, TagFindingRollup, TagSetMember, TagTrafficRollup
 from ingest.processing import retention
 from ingest.projects import clear_deleted, create_project, delete_project
 from ingest.queries import TAG_ORDERS, Scope, breakdown, tag_filter, tag_ranking
@@ -28,6 +31,9 @@ FILTERS = [
     ["team:search", "customer:c0"],
     ["team:search", "team:mail", "customer:c1", "customer:c2"],
     ["team:search", "feature:none"],
+    ["team:search", "feature:chat"],
+    ["team:search", "team:mail", "feature:chat", "tier:free"],
+    ["team:mail", "feature:draft", "customer:c0"],
 ]
 
 
@@ -36,6 +42,7 @@ def early_rollups(monkeypatch):
     """So that some of these few tags get rollups of their own on the way, and others never do."""
     for module in (tags, tag_filter):
         monkeypatch.setattr(module, "CALLS_FOR_OWN_ROLLUPS", 12)
+    monkeypatch.setattr(tags, "MOST_CORE_VALUES", 4)  # customers pass it on the way
 
 
 def conversations():
@@ -48,7 +55,8 @@ def conversations():
         own = {
             "customer": f"c{min(chance.randrange(8), chance.randrange(8))}",
             "team": chance.choice(["search", "mail"]),
-        }
+            "feature": ("chat", "draft", "chat")[number % 3],
+        } | ({"tier": "free"} if number % 5 else {})
         exchanges = breaking(start, chance.randrange(4), **options)
         found.append([one | {"tags": own} for one in exchanges] if number % 8 else exchanges)
     return found
@@ -85,6 +93,7 @@ def test_figures_hold_through_late_calls_new_prices_and_retention(project):
     for first in range(0, len(exchanges), 8):
         store(project, exchanges[first : first + 8])
     assert set(Tag.objects.filter(key="customer").values_list("has_rollups", flat=True)) == {True, False}
+    assert 0 < TagCoreMember.objects.filter(tag__key="customer").values("tag").distinct().count() <= 4
     assert_true_figures(project, talks)
 
     before = totals(search := Scope(project.pk, filters={"tag": ["team:search"]}))
@@ -99,6 +108,18 @@ def test_figures_hold_through_late_calls_new_prices_and_retention(project):
     while retention.step(project.pk):
         pass
     assert not Call.objects.exists() and totals(search) == repriced
+
+
+def test_the_upgrade_sums_up_the_cores_of_stored_calls(project, monkeypatch):
+    talks = conversations()
+    with monkeypatch.context() as before:
+        before.setattr(tags.TagTally, "_cores", lambda tally: {})
+        store(project, [one for talk in talks for one in talk[1:]])
+
+    import_module("ingest.migrations.0021_tag_cores").sum_up_cores(apps, connection.schema_editor())
+
+    store(project, [talk[0] for talk in talks])  # late, so that their conversations are taken out and added again
+    assert_true_figures(project, talks)
 
 
 @pytest.mark.parametrize("order", TAG_ORDERS)
@@ -121,7 +142,30 @@ def test_a_ranking_is_that_of_each_value_summed_alone(project, monkeypatch, orde
         assert queries.ranked_values(scope, "customer", TAG_ORDERS[order], most) == whole[:most]
 
 
-def test_under_a_team_each_customer_has_only_its_calls_in_that_team(project):
+@pytest.mark.parametrize("other", ["team:mail", "customer:c0"])
+def test_under_another_key_a_key_with_few_values_has_the_figures_of_each(project, other):
+    for talk in conversations():
+        store(project, talk)
+    scope, values = Scope(project.pk, filters={"tag": [other]}), ["chat", "draft"]
+    alone = {value: totals(Scope(project.pk, filters={"tag": [other, f"feature:{value}"]})) for value in values}
+    assert all(one.calls for one in alone.values())
+    assert queries.figures_by_value(scope, "feature", values, STORED) == alone
+    assert queries.ranked_values(scope, "feature", TAG_ORDERS["calls"], 1) == [
+        max(values, key=lambda one: alone[one].calls)
+    ]
+
+
+def test_two_keys_with_few_values_are_read_without_the_sums_of_each_customer(project):
+    own = [{"team": "mail", "feature": "chat", "customer": f"c{number}"} for number in range(20)]
+    store(project, [chat(timezone.now()).step() | {"tags": one} for one in own])
+    TagTrafficRollup.objects.filter(owner__in=TagSetMember.objects.values("tag_set")).delete()
+    team, both = (Scope(project.pk, filters={"tag": one}) for one in (["team:mail"], ["team:mail", "feature:chat"]))
+    assert totals(both).calls == queries.figures_by_value(team, "feature", ["chat"], ["calls"])["chat"].calls == 20
+
+
+@pytest.mark.parametrize("most_core_values", [1, 4])
+def test_under_a_team_each_customer_has_only_its_calls_in_that_team(project, monkeypatch, most_core_values):
+    monkeypatch.setattr(tags, "MOST_CORE_VALUES", most_core_values)
     calls = {("within", "mail"): 13, ("split", "mail"): 6, ("split", "search"): 14, ("outside", "search"): 15}
     for (customer, team), count in calls.items():
         exchanges = chat(timezone.now()).steps(count, after=0.01).exchanges
@@ -160,6 +204,6 @@ def test_a_project_has_its_own_tags_and_takes_them_with_it(db):
     delete_project(gone)
     while clear_deleted(gone_id):
         pass
-    for model in (Tag, TagSetMember, TagTrafficRollup, TagFindingRollup):
+    for model in (Tag, TagSetMember, TagCoreMember, TagTrafficRollup, TagFindingRollup):
         assert set(model.objects.values_list("project_id", flat=True)) == {kept.pk}
     assert_true_figures(kept, talks)
