@@ -50,7 +50,7 @@ class _Skipped(Struct, gc=False):
     pass
 
 
-class _ResultWithoutNames(_ResultByPosition, frozen=True, kw_only=True):
+class _ResultWithoutToolDiff(_ResultByPosition, frozen=True, kw_only=True):
     tools: _Skipped | None  # type: ignore[assignment]
 
 
@@ -77,8 +77,8 @@ unpack_skeleton = unpacker(Skeleton)
 unpack_blocks = unpacker(tuple[Block, ...])
 unpack_fault = unpacker(Fault)
 unpack_ledgers = unpacker(list[Ledger])
-view_result: Callable[[Blob], Result] = unpacker(_ResultWithoutNames)
-"""Quick and small, but only for reading fields other than `tools`, whose lists of names it skips."""
+view_result: Callable[[Blob], Result] = unpacker(_ResultWithoutToolDiff)
+"""Quick and small, but only for reading fields other than `tools`, whose long lists it skips."""
 _unpack_by_position = unpacker(_ResultByPosition)
 _unpack_items = unpacker(list[Raw])
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Concat
@@ -104,24 +104,34 @@ def _sums_by_value(scope: Scope, key: str, values: Sequence[str], only: Collecti
     """A value is read from rollups of its own, or from those of each of its sets or cores."""
     others = [tag for tag in scope.filters.get("tag", ()) if split_tag(tag)[0] != key]
     owned = {tag_id(scope.project_id, key, value): value for value in values}
-    if others and core_keys(scope.project_id, [key]):
-        scope = _under(scope, key, values, others)
-        owners = scope.tag_filter.owners_among(owned) if scope.tag_filter else {}
-        return breakdown_by_owner(scope, {owner: owned[tag] for owner, tag in owners.items()}, only)
-    # A team has a set for each of its customers, which its own rollups spare it.
-    split = owned if others else [tag for (tag,) in sql.select_among(_WITHOUT_ROLLUPS, owned)]
-    of_sets = {tag_set: owned[tag] for tag_set, tag in sql.select_among(_MEMBERS, split, scope.project_id)}
-    # Other keys rule out a value's own rollups, so they are dropped where they keep all its calls, as a team may.
-    narrowed = set()
-    if others:
-        kept = set(TagFilter(scope.project_id, [*others, *(f"{key}:{one}" for one in values)]).remaining_sets() or ())
-        narrowed = {value for tag_set, value in of_sets.items() if tag_set not in kept}
-        values = [of_sets[tag_set] for tag_set in kept & of_sets.keys()]
+    if not others:
+        small = {tag: owned[tag] for (tag,) in sql.select_among(_WITHOUT_ROLLUPS, owned)}
+        return breakdown_by_owner(_under(scope, key, values, []), owned | _sets_of(scope, small), only)
+    if not core_keys(scope.project_id, [key]):
+        return _sums_of_many_values(scope, key, owned, others, only)
+    narrowed = _under(scope, key, values, others)
+    owners = cast(TagFilter, narrowed.tag_filter).owners_among(owned)
+    return breakdown_by_owner(narrowed, {owner: owned[tag] for owner, tag in owners.items()}, only)
+
+
+def _sums_of_many_values(
+    scope: Scope, key: str, owned: dict[int, str], others: Sequence[str], only: Collection[str]
+) -> dict[str, Figures]:
+    """Other keys rule out a value's own rollups, so they are dropped where they keep all its calls, as a team may."""
+    of_sets = _sets_of(scope, owned)
+    kept = set(cast(TagFilter, _under(scope, key, owned.values(), others).tag_filter).remaining_sets() or ())
+    present = {value for tag_set, value in of_sets.items() if tag_set in kept}
+    narrowed = {value for tag_set, value in of_sets.items() if tag_set not in kept}
     found: dict[str, Figures] = {}
-    for some, further in (({*values} - narrowed, []), ({*values} & narrowed, others)):
+    for some, further in ((present - narrowed, ()), (present & narrowed, others)):
         if some:
             found |= breakdown_by_owner(_under(scope, key, some, further), owned | of_sets, only)
     return found
+
+
+def _sets_of(scope: Scope, values: dict[int, str]) -> dict[int, str]:
+    """From values by the ids of their tags to values by those of their sets."""
+    return {tag_set: values[tag] for tag_set, tag in sql.select_among(_MEMBERS, values, scope.project_id)}
 
 
 def _under(scope: Scope, key: str, values: Collection[str], others: Sequence[str]) -> Scope:

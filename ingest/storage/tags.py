@@ -110,7 +110,7 @@ class TagTally:
         return self._members[tag_set]
 
     def _cores(self) -> dict[int, list[int]]:
-        """By set of tags. One tag alone makes no core, as it has rollups of its own."""
+        """By set of tags. A core takes two tags: that of one would have the tag's own id."""
         kept = core_keys(self._project_id, {key for tags in self._members.values() for key, _ in tags.values()})
         cores = {one: [tag for tag, (key, _) in tags.items() if key in kept] for one, tags in self._members.items()}
         return {tag_set: tags for tag_set, tags in cores.items() if len(tags) > 1}

@@ -111,13 +111,15 @@ def test_figures_hold_through_late_calls_new_prices_and_retention(project):
 
 
 def test_the_upgrade_sums_up_the_cores_of_stored_calls(project, monkeypatch):
-    talks = conversations()
+    talks, migration = conversations(), import_module("ingest.migrations.0021_tag_cores")
+    monkeypatch.setattr(migration, "_CORE_TAGS", migration._CORE_TAGS.replace("<= 100", "<= 4"))
     with monkeypatch.context() as before:
         before.setattr(tags.TagTally, "_cores", lambda tally: {})
         store(project, [one for talk in talks for one in talk[1:]])
 
-    import_module("ingest.migrations.0021_tag_cores").sum_up_cores(apps, connection.schema_editor())
+    migration.sum_up_cores(apps, connection.schema_editor())
 
+    assert set(TagCoreMember.objects.values_list("tag__key", flat=True)) == {"team", "feature", "tier"}
     store(project, [talk[0] for talk in talks])  # late, so that their conversations are taken out and added again
     assert_true_figures(project, talks)
 
