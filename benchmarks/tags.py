@@ -15,6 +15,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from django.db import connection
+from django.utils import timezone
 
 from benchmarks import pages, workload
 from benchmarks.ingest import Bench, cost_ratio
@@ -110,9 +111,11 @@ def addresses(project: "Project") -> dict[str, str]:
 def ingestion_ratio(project: "Project", storage: Storage) -> float:
     """The calls follow on from the project's last, at its own rate."""
     from benchmarks.pages_traffic import DAYS
+    from dashboard.alerts.evaluation import evaluate_project
     from ingest import keys
     from ingest.models import Key
 
+    evaluate_project(project.pk, timezone.now())  # or the alerts would count the whole fill during the measurement
     tagged, progress = tagger(2 * CUSTOMERS), project.progress
     progress.refresh_from_db()
     rounds = Rounds([json.dumps(tagged(1, json.loads(line))).encode() for line in workload.lines(17)])

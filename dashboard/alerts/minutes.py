@@ -86,7 +86,7 @@ def _count_calls(watch: Watch | TagWatch, progress: Progress, now: datetime, tag
     first = first_call_id(watch.project_id)
     arrived = Call.objects.filter(pk__gte=first + watch.counted, pk__lt=first + progress.analysed)
     scope = Scope(watch.project_id, start_of(minute_of(now) - KEPT_MINUTES), filters={"tag": tags})
-    if tags and not watch.counted:  # later, a call without these tags can change the verdict of one with them
+    if not watch.counted:  # later, a call without these tags can change the verdict of one with them
         arrived = scope.calls()
     touched = arrived.annotate(minute=F("charted_micros") / MINUTE_MICROS).filter(
         minute__gte=minute_of(now) - KEPT_MINUTES
