@@ -16,14 +16,13 @@ _BACKLOG_BYTES = 16 * 2**30
 _BACKLOG_WAIT_SECONDS = 5
 _RATE_WAIT_SECONDS = 15
 _FRESH_SECONDS = 1.0
-# A batch's calls arrive at one instant. Only that order, with no id in it, keeps PostgreSQL to the right index.
-_ARRIVED = "FROM ingest_call WHERE project_id = p.project_id AND received_micros"
-_FIRST_INSTANT = f"SELECT received_micros {_ARRIVED} >= %s ORDER BY received_micros LIMIT 1"
-_FIRST_IDS = f"SELECT id {_ARRIVED} BETWEEN %s AND ({_FIRST_INSTANT}) ORDER BY received_micros"
 # Most posts need a reading, which would cost more to build from models than the rest of a small post.
-# Ids follow the order of arrival, so no stored calls need counting.
-_USAGE = f"""SELECT SUM(calls), SUM(weight), SUM(calls) FILTER (WHERE received_at >= %s),
-    (SELECT %s + analysed - (SELECT MIN(id + 0) FROM ({_FIRST_IDS}) ids) FROM ingest_progress p WHERE project_id = %s)
+# Ids follow the order of arrival, so no stored calls need counting. A batch's calls arrive at one instant, and the
+# window finds their least id: to order them by id too would take PostgreSQL off the index.
+_USAGE = """SELECT SUM(calls), SUM(weight), SUM(calls) FILTER (WHERE received_at >= %s),
+    (SELECT %s + analysed - (SELECT MIN(id) OVER (ORDER BY received_micros) FROM ingest_call
+        WHERE project_id = %s AND received_micros >= %s ORDER BY received_micros LIMIT 1)
+        FROM ingest_progress WHERE project_id = %s)
     FROM ingest_inboxbatch WHERE project_id = %s AND NOT dead_lettered"""
 
 
@@ -83,7 +82,7 @@ def _read(project: Project) -> _Reading:
 
 def _usage(project_id: int, since: datetime) -> tuple[int, int, int]:
     """The calls that wait, their weight, and the calls that have arrived since then."""
-    moment, micros = connection.ops.adapt_datetimefield_value(since), to_micros(since)
-    [row] = sql.select(_USAGE, moment, first_call_id(project_id), micros, micros, project_id, project_id)
+    moment = connection.ops.adapt_datetimefield_value(since)
+    [row] = sql.select(_USAGE, moment, first_call_id(project_id), project_id, to_micros(since), project_id, project_id)
     waiting, weight, recently_waiting, recently_analysed = (int(count or 0) for count in row)
     return waiting, weight, recently_waiting + recently_analysed
