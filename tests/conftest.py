@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.support.people",
     "tests.support.receivers",
     "tests.support.server",
+    "tests.support.work",
 ]
 
 settings.register_profile(

@@ -12,7 +12,6 @@ from ingest.processing import inbox, scheduling, worker
 from ingest.projects import create_project
 from ingest.storage import replayed
 from prefixwatch.engine import analysis
-from tests.ingest.test_query_plans import work_of
 from tests.support.store import drain, store
 from tests.support.traffic import Conversation, fingerprints, judge, tool
 
@@ -41,7 +40,7 @@ def judged(monkeypatch):
     [lambda number: question(number, number, EXAMPLES), lambda number: question(number, 0)],
     ids=["worked examples", "one timestamp"],
 )
-def test_a_slice_reads_no_more_after_many_calls_like_its_own(shape, no_replay):
+def test_a_slice_reads_no_more_after_many_calls_like_its_own(work_of, shape, no_replay):
     project, exchanges = create_project("growing"), [shape(number) for number in range(400)]
     store(project, exchanges[:20])
     early = work_of(lambda: store(project, exchanges[20:40]))

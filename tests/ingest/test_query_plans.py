@@ -4,7 +4,7 @@ from datetime import timedelta
 from unittest import mock
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
@@ -22,8 +22,6 @@ from tests.support.tangle import tangled_traffic
 pytestmark = pytest.mark.django_db
 MINUTE = 60 * 1_000_000
 ROUNDS = Rounds(as_lines(tangled_traffic(0)).splitlines())
-ROWS_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
-    WHERE relnamespace = 'public'::regnamespace AND relname !~ 'inbox'"""
 
 
 def send(project, minutes):
@@ -35,20 +33,7 @@ def send(project, minutes):
         drain(project)
 
 
-def work_of(act):
-    """In rows on PostgreSQL, and in steps of its virtual machine on SQLite."""
-    if sql.on_postgresql():
-        [(before,)] = sql.select(ROWS_READ)
-        act()
-        return sql.select(ROWS_READ)[0][0] - before
-    steps = []
-    connection.connection.set_progress_handler(lambda: steps.append(1), 100)
-    act()
-    connection.connection.set_progress_handler(None, 0)
-    return len(steps)
-
-
-def cost_of_a_round(project, minute):
+def cost_of_a_round(work_of, project, minute):
     """One in order, a late one, and its deletion."""
 
     def act():
@@ -67,7 +52,7 @@ def cost_of_a_round(project, minute):
 @pytest.mark.parametrize(
     "statistics", ["none", "of an emptied table", "of a small table", "of another project", "fresh"]
 )
-def test_the_work_of_a_slice_does_not_grow_with_the_tables(statistics):
+def test_the_work_of_a_slice_does_not_grow_with_the_tables(work_of, statistics):
     if statistics != "none" and not sql.on_postgresql():
         pytest.skip("only PostgreSQL gathers statistics by itself")
     if statistics == "of an emptied table":
@@ -82,8 +67,8 @@ def test_the_work_of_a_slice_does_not_grow_with_the_tables(statistics):
     send(project, range(3))
     if statistics == "of a small table":
         sql.execute("ANALYZE")
-    small = cost_of_a_round(project, 3)
+    small = cost_of_a_round(work_of, project, 3)
     send(project, range(5, 45))
     if statistics == "fresh":
         sql.execute("ANALYZE")
-    assert 0 < cost_of_a_round(project, 45) < 1.5 * small
+    assert 0 < cost_of_a_round(work_of, project, 45) < 1.5 * small

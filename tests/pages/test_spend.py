@@ -5,7 +5,6 @@ import pytest
 from ingest.queries import Scope, finding_delay, totals
 from prefixwatch.schema.catalog import Catalog, Price
 from tests.api.conftest import Api
-from tests.ingest.test_query_plans import work_of
 from tests.pages.reading import get, hours_ago, words
 from tests.support.store import drain, store
 from tests.support.streams import hits_and_misses
@@ -79,7 +78,7 @@ def test_a_finding_says_how_much_longer_its_calls_waited(viewer, project, conver
         assert finding_delay(Scope(project.pk, filters={"release": ["other"]}), reorder_of(project)) is None
 
 
-def test_the_work_for_a_delay_does_not_grow_with_the_calls(project, monkeypatch):
+def test_the_work_for_a_delay_does_not_grow_with_the_calls(work_of, project, monkeypatch):
     monkeypatch.setattr("ingest.queries.delays._MOST_CALLS", 30)
     monkeypatch.setattr("ingest.queries.delays._HITS_OF_EACH", 30)
 
