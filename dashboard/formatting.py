@@ -6,17 +6,15 @@ from django.utils import timezone
 from django.utils.html import conditional_escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.timesince import timesince
-from genai_prices.data import providers
 
 from dashboard.filters import NONE
 from ingest.dimensions import OTHER
 from ingest.models import Finding
 from ingest.queries import NOTHING, Figures, FindingRow
+from prefixwatch.engine import provider_names
 from prefixwatch.schema.catalog import Catalog
 from prefixwatch.schema.causes import TITLES
 from prefixwatch.wording.amounts import MISSING, UNPRICED, WHY_ESTIMATED, dollars, partly_priced, spend
-
-_PROVIDER_NAMES = {provider.id: provider.name for provider in providers}
 
 
 def roughly(estimated_calls: float) -> str:
@@ -108,12 +106,12 @@ def label(value: str) -> str:
 
 
 def provider_name(provider: str) -> str:
-    return _PROVIDER_NAMES.get(provider) or label(provider)
+    return provider_names().get(provider) or label(provider)
 
 
 def is_gateway(provider: str) -> bool:
     """A call whose provider is not known is filed under its host."""
-    return provider not in ("", "unknown", OTHER, *_PROVIDER_NAMES)
+    return provider not in ("", "unknown", OTHER, *provider_names())
 
 
 def provider_behind(host: str, catalog: Catalog) -> str:

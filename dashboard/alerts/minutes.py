@@ -86,7 +86,8 @@ def _count_calls(watch: Watch | TagWatch, progress: Progress, now: datetime, tag
     first = first_call_id(watch.project_id)
     arrived = Call.objects.filter(pk__gte=first + watch.counted, pk__lt=first + progress.analysed)
     scope = Scope(watch.project_id, start_of(minute_of(now) - KEPT_MINUTES), filters={"tag": tags})
-    if not watch.counted:  # later, a call without these tags can change the verdict of one with them
+    # A first count reads only its own days and tags. Later, any new call may change the verdict of one of those.
+    if not watch.counted:
         arrived = scope.calls()
     touched = arrived.annotate(minute=F("charted_micros") / MINUTE_MICROS).filter(
         minute__gte=minute_of(now) - KEPT_MINUTES

@@ -21,6 +21,7 @@ from django.conf import settings
 
 from dashboard.celery import make_app, queue_of, queues
 from ingest.processing import wakeups
+from prefixwatch.engine import provider_names
 
 logger = logging.getLogger(__name__)
 _ANALYSIS = "analysis"
@@ -30,6 +31,7 @@ def preload() -> None:
     """Before the forks. An import after them is held twice, and unshares about as much again by touching its names."""
     import_module("dashboard.asgi")
     import_module(settings.ROOT_URLCONF)
+    provider_names()  # loads the price list
     _worker(_ANALYSIS)  # never started: making one imports the tasks and most of Celery
 
 

@@ -8,27 +8,28 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Case, F, IntegerField, OuterRef, Q, QuerySet, Subquery, Sum, When
+from django.db.models import Case, F, IntegerField, OuterRef, Q, QuerySet, Subquery, When
 
 from ingest.dimensions import BREAKDOWNS, SERIES_LABELS
 from ingest.models import Finding, FindingRollup, Project, TagFindingRollup, TagTrafficRollup, TrafficRollup
 from ingest.queries.saving_sums import replayed_sums
 from ingest.queries.scope import Scope
 from ingest.queries.tag_filter import EachOf
+from ingest.storage import sql
 from ingest.storage.spans import Stretch, stretches_between
 
 _DECIMALS = 9
-_LOSS = Q(finding__kind=Finding.Kind.LOSS)
-_EXPECTED = Q(finding__status=Finding.Status.EXPECTED)
-_FROM_TRAFFIC = {name: Sum(name) for name in TrafficRollup.SUMS}
-_FROM_FINDINGS = {
-    **{f"finding_{name}": Sum(name) for name in ("calls", "tokens", "usd", "estimated_usd", "unpriced_tokens")},
-    "lost_tokens": Sum("tokens", filter=_LOSS & ~_EXPECTED),
-    "avoidable_usd": Sum("usd", filter=_LOSS & ~_EXPECTED),
-    "estimated_usd": Sum("estimated_usd", filter=_LOSS & ~_EXPECTED),
-    "unpriced_tokens": Sum("unpriced_tokens", filter=_LOSS & ~_EXPECTED),
-    "expected_usd": Sum("usd", filter=_LOSS & _EXPECTED),
+_AVOIDABLE = f"FILTER (WHERE kind = '{Finding.Kind.LOSS}' AND status != '{Finding.Status.EXPECTED}')"
+_EXPECTED = f"FILTER (WHERE kind = '{Finding.Kind.LOSS}' AND status = '{Finding.Status.EXPECTED}')"
+_FROM_TRAFFIC = {name: f"SUM({name})" for name in TrafficRollup.SUMS}
+_FROM_LOSSES = {
+    "lost_tokens": f"SUM(tokens) {_AVOIDABLE}",
+    "avoidable_usd": f"SUM(usd) {_AVOIDABLE}",
+    "estimated_usd": f"SUM(estimated_usd) {_AVOIDABLE}",
+    "unpriced_tokens": f"SUM(unpriced_tokens) {_AVOIDABLE}",
+    "expected_usd": f"SUM(usd) {_EXPECTED}",
 }
+_FROM_FINDINGS = {f"finding_{name}": f"SUM({name})" for name in FindingRollup.SUMS} | _FROM_LOSSES
 _COLUMNS = {
     name: f"series__{name}" if name in SERIES_LABELS else name for name in (*BREAKDOWNS, "hour", "project", "owner")
 }
@@ -245,23 +246,21 @@ def _sums(
     key_of: Callable[[Key], Key] = tuple,
 ) -> Iterator[tuple[str, Key, float]]:
     """Each figure's name, with the values of `by` and `further`, and the sum for them unless that is nothing."""
-    columns: list[str | Case] = [*((_COLUMNS | _FINDING_COLUMNS)[name] for name in by), *further]
+    columns: list[F | Case] = [*(F((_COLUMNS | _FINDING_COLUMNS)[name]) for name in by), *further]
     traffic, of_findings = (TagTrafficRollup, TagFindingRollup) if scope.tag_filter else (TrafficRollup, FindingRollup)
-    sources: list[tuple[QuerySet[Any], dict[str, Sum]]] = [
-        (of_findings.objects.filter(findings or Q()), _FROM_FINDINGS)
-    ]
+    shares: QuerySet[Any] = of_findings.objects.filter(findings or Q())
+    if only is None or _FROM_LOSSES.keys() & only:
+        shares = shares.annotate(kind=F("finding__kind"), status=F("finding__status"))
+    sources = [(shares, _FROM_FINDINGS)]
     if _FINDING_COLUMNS.keys().isdisjoint(by):
         sources.append((traffic.objects.all(), _FROM_TRAFFIC))
     for rollups, available in sources:
         names = [name for name in available if only is None or name in only]
         if not names or not stretches:
             continue
-        sums = {f"sum_{name}": available[name] for name in names}
         parts: defaultdict[Key, list[Sequence[float]]] = defaultdict(list)
         for part in map(rollups.filter, _rows_for(scope, stretches, "capability" in by)):
-            for row in (
-                part.values_list(*columns).annotate(**sums) if columns else [(*part.aggregate(**sums).values(),)]
-            ):
+            for row in sql.aggregate(part, columns, [available[name] for name in names]):
                 parts[key_of(row[: len(columns)])].append(row[len(columns) :])
         for key, rows in parts.items():
             for name, column in zip(names, zip(*rows, strict=True), strict=True):

@@ -17,12 +17,9 @@ from prefixwatch.schema.fingerprint import Fingerprint
 
 # One call at each timestamp tells of all: either it is alone, or all have their ranks.
 # The order leaves the planner one index to choose.
-_ONE_AT_EACH = """SELECT name, id, micros, rank, entry_keys FROM ingest_call WHERE project_id + 0 = %s AND id {among}
-    SELECT (SELECT id FROM ingest_call
-        WHERE (micros, project_id) >= (CAST(value AS bigint), %s) AND micros <= CAST(value AS bigint)
-        ORDER BY micros, project_id LIMIT 1) FROM {each})"""
-_SQLITE = {"among": "IN (", "each": "json_each(%s)"}
-_POSTGRESQL = {"among": "= ANY(ARRAY(", "each": "json_array_elements_text(%s::json))"}
+_ONE_AT = """SELECT id FROM ingest_call
+    WHERE (micros, project_id) >= (CAST(value AS bigint), %s) AND micros <= CAST(value AS bigint)
+    ORDER BY micros, project_id LIMIT 1"""
 
 
 def need_room(project_id: int, archive: StoredCalls, calls: Collection[Fingerprint]) -> bool:
@@ -50,6 +47,7 @@ def make_room(progress: Progress, archive: StoredCalls, calls: Collection[Finger
 
 
 def _one_at_each(project_id: int, timestamps: Collection[int]) -> dict[str, EntriesOfCall]:
-    query = _ONE_AT_EACH.format_map(_POSTGRESQL if sql.on_postgresql() else _SQLITE)
+    found = sql.among(f"SELECT ({_ONE_AT}) FROM {sql.json_list()}")
+    query = f"SELECT name, id, micros, rank, entry_keys FROM ingest_call WHERE project_id + 0 = %s AND id {found}"
     rows = sql.select(query, project_id, project_id, sql.as_json(list(timestamps))) if timestamps else []
     return {name: EntriesOfCall(*columns) for name, *columns in rows}

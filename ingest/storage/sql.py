@@ -6,8 +6,9 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+from django.core.exceptions import EmptyResultSet
 from django.db import Error, connection, transaction
-from django.db.models import Model
+from django.db.models import Case, F, Model, QuerySet
 
 Row = Sequence[Any]
 _ROWS_A_STATEMENT = 200
@@ -78,11 +79,30 @@ def select_among(query: str, values: Collection[int | str], *parameters: Any) ->
     """`query` ends in a column, which must equal one of any number of `values`."""
     if not values:
         return []
-    among = "IN (SELECT value FROM json_each(%s))"
-    if on_postgresql():
-        kind = "text" if isinstance(next(iter(values)), str) else "bigint"
-        among = f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{kind}))"
-    return select(f"{query} {among}", *parameters, as_json(list(values)))
+    kind = "text" if isinstance(next(iter(values)), str) else "bigint"
+    value = f"value::{kind}" if on_postgresql() else "value"
+    return select(f"{query} {among(f'SELECT {value} FROM {json_list()}')}", *parameters, as_json(list(values)))
+
+
+def among(subquery: str) -> str:
+    """As IN, but with each value looked up, whatever PostgreSQL believes of their number."""
+    return f"= ANY(ARRAY({subquery}))" if on_postgresql() else f"IN ({subquery})"
+
+
+def json_list() -> str:
+    """A table with the column `value`, made of one parameter, which `as_json` gives."""
+    return "json_array_elements_text(%s::json)" if on_postgresql() else "json_each(%s)"
+
+
+def aggregate(rows: QuerySet[Any], by: Sequence[F | Case], aggregates: Sequence[str]) -> list[Any]:
+    """Each group's values of `by`, and its aggregates. They are SQL, as Django is slow to build dozens of them."""
+    keys = {f"key_{place}": expression for place, expression in enumerate(by)}
+    try:
+        subquery, parameters = rows.annotate(**keys).query.sql_with_params()
+    except EmptyResultSet:
+        return []
+    groups = f"GROUP BY {', '.join(keys)}" if keys else ""
+    return select(f"SELECT {', '.join([*keys, *aggregates])} FROM ({subquery}) chosen {groups}", *parameters)
 
 
 def as_json(value: object) -> str:

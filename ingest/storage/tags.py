@@ -39,10 +39,9 @@ _ADD_TO_TAG = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
 
 def core_keys(project_id: int, keys: Collection[str]) -> set[str]:
     """Those that have few values."""
-    each = "json_array_elements_text(%s::json)" if sql.on_postgresql() else "json_each(%s)"
     # In order: asked for one key's rows, PostgreSQL would expect many of them, and scan the table.
     beyond = "SELECT key FROM ingest_tag WHERE project_id = %s AND key >= asked.value ORDER BY key LIMIT 1 OFFSET %s"
-    query = f"SELECT value FROM {each} asked WHERE COALESCE(({beyond}), '') != value"
+    query = f"SELECT value FROM {sql.json_list()} asked WHERE COALESCE(({beyond}), '') != value"
     return {key for (key,) in sql.select(query, sql.as_json(list(keys)), project_id, MOST_CORE_VALUES)}
 
 

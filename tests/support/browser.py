@@ -42,7 +42,7 @@ def _serving_threads():
 @pytest.fixture(scope="module")
 def chromium():
     """Per module, as Playwright holds this thread's event loop, which other tests need."""
-    names = ("chromium", "chromium-browser", "google-chrome")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     if not (path := next(filter(None, map(shutil.which, names)), None)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:

@@ -17,6 +17,7 @@ from prefixwatch.engine.providers import (
     price_source,
     provider_at,
     provider_ids,
+    provider_names,
     rules_for,
 )
 from prefixwatch.engine.replay import (

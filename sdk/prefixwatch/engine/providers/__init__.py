@@ -9,5 +9,5 @@ from prefixwatch.engine.providers.cache_rules import (
     is_fallback,
     rules_for,
 )
-from prefixwatch.engine.providers.price_list import price_source, provider_at, provider_ids
+from prefixwatch.engine.providers.price_list import price_source, provider_at, provider_ids, provider_names
 from prefixwatch.engine.providers.targets import Match, Rates, Target, Targets, match_catalog

@@ -58,6 +58,12 @@ def _snapshot() -> "DataSnapshot":
     return get_snapshot()
 
 
+@cache
+def provider_names() -> dict[str, str]:
+    """By their ids."""
+    return {provider.id: provider.name for provider in _snapshot().providers}
+
+
 def price_source() -> str:
     """Names the price data, for reports."""
     from importlib.metadata import version
