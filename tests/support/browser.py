@@ -21,6 +21,7 @@ from dashboard.teams.time_zone import COOKIE
 from tests.support.services import wait_until
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
 PATIENCE = 120_000
 expect.set_options(timeout=PATIENCE)
 
@@ -49,7 +50,7 @@ def chromium():
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Django takes that loop for async code
         patch.setattr(Locator, "click", _until_loaded(Locator.click))
         patch.setattr(Locator, "press", _until_loaded(Locator.press))
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        browser = playwright.chromium.launch(executable_path=path, args=[*QUIET, LOOPBACK_ONLY])
         yield browser
         browser.close()
 
@@ -72,15 +73,15 @@ def open_page(chromium):
             cookies = {session: client.cookies[session].value, COOKIE: options["timezone_id"]}
             context.add_cookies([{"name": name, "value": value, "url": origin} for name, value in cookies.items()])
 
-        def refuse(route):
-            problems.append(f"request to another origin: {route.request.url}")
-            route.abort()
+        def watch(request):  # not a route, which would switch the browser's cache off
+            if not request.url.startswith((f"{origin}/", f"blob:{origin}/")):
+                problems.append(f"request to another origin: {request.url}")
 
         def hear(line):
             if line.type == "error" and not re.search(failing, problem := f"{line.text} {line.location}"):
                 problems.append(problem)
 
-        context.route(lambda url: not url.startswith(f"{origin}/"), refuse)
+        context.on("request", watch)
         context.on("console", hear)
         context.on("weberror", lambda error: problems.append(str(error.error)))
         return context.new_page()
