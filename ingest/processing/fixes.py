@@ -135,6 +135,8 @@ class Review:
             return None
         if max(calls, checked) > _ALWAYS_CHECKED_UP_TO:
             self._checked[finding.pk] = calls
+        if chances.is_too_rare(finding):
+            return None
         after = chances.sample(finding, history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
         scale = max(1, calls / len(after)) if after and calls > _ALWAYS_CHECKED_UP_TO else 1
         if hidden := [one for one in after if one.call.shows]:

@@ -9,7 +9,7 @@ from django.db.models import BinaryField, Case, Q, QuerySet, When
 from ingest.dimensions import SERIES_LABELS
 from ingest.models import Call, Finding, Series
 from ingest.models.packing import unpack_named_result, unpack_names
-from prefixwatch.engine import SeenCall
+from prefixwatch.engine import FEWEST_AFFECTED, SeenCall
 from prefixwatch.schema.ledger import Ledger
 
 _SAMPLE, _MOST_LEDGERS, _MOST_COMPARED = 3000, 100, 300
@@ -41,6 +41,12 @@ def sample(finding: Finding, ledgers: Sequence[Ledger], times: range) -> list[Sa
         if len(found) >= 2 * _SAMPLE:
             break
     return sorted(set(found))
+
+
+def is_too_rare(finding: Finding) -> bool:
+    """Spares the samples. Only a finding with no subject may also show in calls that have another."""
+    threads = Call.objects.filter(finding=finding).values_list("thread", flat=True)[:_SAMPLE]
+    return bool(finding.subject) and len(found := list(threads)) < _SAMPLE and len(set(found)) < FEWEST_AFFECTED
 
 
 def count_after(project_id: int, ledger: Ledger, micros: int) -> int:

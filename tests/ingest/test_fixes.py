@@ -13,6 +13,7 @@ from prefixwatch.schema.catalog import Catalog, Price
 from tests.replay.reference import LONG, Workload, send
 from tests.support.fixes import BEGINS, HEALTHY, saving, store_a_fix, traffic, with_faults
 from tests.support.store import drain, store
+from tests.support.traffic import Conversation
 
 CLOCK = with_faults("system.volatile")
 UNMARKED = replace(HEALTHY, shared=None, end=None)
@@ -66,6 +67,17 @@ def test_a_repair_is_verified_and_priced(project, case, way):
     assert realised(project) == approx(right, rel=0.1)
     assert queries.totals(scope).promised_usd == approx(right, rel=0.15)
     assert not queries.plan_of(scope).steps
+
+
+def test_what_only_the_very_first_conversation_had_is_never_proved_fixed(project):
+    chats = [Conversation(name=f"c{number}", start=BEGINS + timedelta(minutes=number)) for number in range(450)]
+    for chat in chats:
+        chat.step()
+        if chat is chats[0]:
+            chat.system += " One more rule."
+        chat.step(read=0 if chat is chats[0] else None)
+    store(project, [exchange for chat in chats for exchange in chat.exchanges])
+    assert project.findings.filter(cause="system.edited").get().status == "open"
 
 
 def test_a_fixed_step_does_not_stay_in_the_plan_for_the_first_call_after_the_deploy(project):

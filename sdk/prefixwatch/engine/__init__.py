@@ -6,7 +6,7 @@ works out what the same calls would have cost after a change.
 
 from prefixwatch.engine.analysis import Analysis, analyse
 from prefixwatch.engine.call import CallMaker, Position, rank_prefix
-from prefixwatch.engine.chances import SeenCall, by_chance, has_become_seldom, has_had_its_chances
+from prefixwatch.engine.chances import FEWEST_AFFECTED, SeenCall, by_chance, has_become_seldom, has_had_its_chances
 from prefixwatch.engine.diff import order_tools
 from prefixwatch.engine.index import CALLS_PER_KEY, HORIZON_MICROS, InheritedState, Judged, Lookup
 from prefixwatch.engine.measures import SUMS, Measures, UsageMeasures, measure, measure_loads

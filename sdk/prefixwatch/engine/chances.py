@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 _BY_LUCK = 0.0025
 _FEWEST_CHANCES, _FEWEST_CONVERSATIONS = 10, 3
+FEWEST_AFFECTED = 2
+"""One conversation shows no rate, even if it is the only one that came before."""
 _SELDOM = 0.5
 _GAPS = 2
 """Faults come in bursts, so the quiet must also be this many times as long as any that the fault has come back from."""
@@ -45,7 +47,8 @@ def has_had_its_chances(before: Sequence[SeenCall], after: Sequence[SeenCall], s
     shown = Counter(call.conversation for call in old if call.shows)
     earlier, later = (len({call.conversation for call in side}) for side in (old, new))
     return (
-        not _is_one_off(before, shown, earlier)
+        len(shown) >= FEWEST_AFFECTED
+        and not _is_one_off(before, shown, earlier)
         and are_enough(shown.total(), len(old), scale * len(new))
         and later >= _FEWEST_CONVERSATIONS
         and by_chance(len(shown), earlier, scale * later) <= _BY_LUCK
