@@ -21,3 +21,4 @@ if not os.environ["DATABASE_URL"]:
     _database["TEST"] = {"NAME": f"{_data_dir}/test.sqlite3"}
     _database["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # or each new test client would list every static file
