@@ -1,6 +1,8 @@
 import gc
 import shutil
 import zlib
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -56,6 +58,14 @@ def forget_earlier_projects():
     """The process remembers these for a second by a project's id, which SQLite gives out again in the next test."""
     quota._readings.clear()
     activity._rejections.clear()
+
+
+@pytest.fixture(autouse=True)
+def seed_hash_keys(request, monkeypatch):
+    """Hashes settle ties, so a test whose projects had random keys might fail once and never again."""
+    monkeypatch.setattr(
+        "ingest.models.projects.secrets", SimpleNamespace(token_bytes=Random(request.node.name).randbytes)
+    )
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
+from hashlib import sha256
 
 import pytest
 from pytest import approx
@@ -218,6 +219,18 @@ def test_a_rolling_deploy_and_a_return(project, case):
     store(project, traffic(repaired, "v4", 5))
     assert project.fixes.filter(ended_at=None).last().release == "v4"
     assert realised(project) == approx(4 * saving(faulty, repaired), rel=0.05)
+
+
+@pytest.mark.parametrize("seed", [b"20", b"22"])
+def test_releases_that_share_only_their_tools_are_laid_out_apart_whatever_the_key(project, seed):
+    """Under these keys the tools have the greatest hash of all that recurs."""
+    project.hash_key = sha256(seed).digest()[: len(project.hash_key)]
+    project.save()
+    faulty, repaired = CASES["clock and order"]
+    store(project, traffic(faulty, "v1", 0) + traffic(faulty, "v1", 1) + traffic(repaired, "v2", 1.001))
+    store(project, traffic(repaired, "v2", 2))
+    store(project, traffic(replace(faulty, conversations=5), "v1", 3) + traffic(repaired, "v2", 3.001))
+    assert not project.findings.filter(cause="varying_first")
 
 
 @pytest.mark.parametrize("case", ["clock", "no breakpoint"])

@@ -118,8 +118,10 @@ class Layouts:
             weights = [weight for _, weight in pairs]
         else:
             self._in_place = units
+        call = sizes.usage.call
+        tools = _unit(call.toolset.loose_digest)
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
-            found[self._in_place.index(_unit(sizes.usage.call.toolset.loose_digest))] = max(found)
+            found[self._in_place.index(tools)] = max(found)
         # Among equals the hash decides, so that sections which come in any order are one text.
         ranked = _recurring(every := sorted(zip(found, self._in_place, weights, strict=True), reverse=True))
         self._first_new = next((unit for count, unit, _ in every if count < 2), self.as_sent.key(len(units)))
@@ -127,8 +129,8 @@ class Layouts:
         rest = 1, self._first_new, sum(weights) - sum(weight for _, _, weight in ranked)
         ordered_counts, ordered, ordered_weights = zip(*ranked, rest, strict=True)
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
-        call = sizes.usage.call
-        shape = f"{len(call.fingerprint.system)} {ordered[0] if ranked else 0}".encode()
+        commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
+        shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
         self._template = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
 
     def recurs(self, unit: int) -> bool:
