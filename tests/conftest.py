@@ -64,7 +64,7 @@ def forget_earlier_projects():
 def seed_hash_keys(request, monkeypatch):
     """Hashes settle ties, so a test whose projects had random keys might fail once and never again."""
     monkeypatch.setattr(
-        "ingest.models.projects.secrets", SimpleNamespace(token_bytes=Random(request.node.name).randbytes)
+        "ingest.models.projects.secrets", SimpleNamespace(token_bytes=Random(request.node.nodeid).randbytes)
     )
 
 
