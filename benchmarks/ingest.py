@@ -7,16 +7,12 @@ CPU is that of every server process and, with --postgresql, of PostgreSQL and Re
 
 import argparse
 import json
-import sqlite3
 import statistics
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from pathlib import Path
-
-import psutil
-import psycopg
 
 from benchmarks import workload
 from benchmarks.rounds import Rounds
@@ -24,7 +20,7 @@ from benchmarks.storage import Storage, open_storage
 from prefixwatch.transport.upload import compress
 from tests.support.compose import Deployment
 from tests.support.server import ServedProject, Server
-from tests.support.services import Redis, family, wait_until
+from tests.support.services import Redis, cpu_seconds, each_of_families, wait_until
 
 Bodies = Sequence[tuple[int, bytes]]
 Start = tuple[dict[str, str], int]
@@ -40,7 +36,7 @@ class Bench:
 
     def __init__(self, stack: ExitStack, rounds: Rounds, storage: Storage, start: Start | None = None) -> None:
         """Without `start`, it makes a project, or carries on with the one that it made in that storage."""
-        folder, self.database, self.rounds = storage.data_dir, storage.database, rounds
+        folder, self.database, self.storage, self.rounds = storage.data_dir, storage.database, storage, rounds
         if self.database:
             redis = stack.enter_context(Redis())
             urls = {"DATABASE_URL": self.database.url, "REDIS_URL": redis.url}
@@ -77,15 +73,22 @@ class Bench:
             time.sleep(0.3)
         assert status["analysed"] == self.sent, status
         if self.database:  # what PostgreSQL would do within minutes, and so outside the measurement
-            with psycopg.connect(self.database.url, autocommit=True) as connection:
-                connection.execute("VACUUM ingest_inboxbatch")
-                connection.execute("CHECKPOINT")
+            self.storage.run("VACUUM ingest_inboxbatch")
+            self.storage.run("CHECKPOINT")
 
     def cpu_for(self, endpoint: str, bodies: Bodies) -> float:
         before = self.cpu()
         self.send(endpoint, bodies)
         self.settle()
         return self.cpu() - before
+
+    def cpu_with_replay(self, endpoint: str, bodies: Bodies) -> tuple[float, float]:
+        """Until the calls are charted, and until they are replayed too. Left alone, the replay may rest for minutes."""
+        self.storage.finish_replay()
+        self.storage.put_off_replay()
+        before, until_charted = self.cpu(), self.cpu_for(endpoint, bodies)
+        self.storage.finish_replay()
+        return until_charted, self.cpu() - before
 
     def paced(self, seconds: int) -> tuple[list[float], float]:
         """For each batch, the time from sending it until it is in the rollups; and calls per CPU-second."""
@@ -109,25 +112,15 @@ class Bench:
         return delays, (self.sent - first) / (self.cpu() - before)
 
     def cpu(self) -> float:
-        return sum(self._each_process(lambda process: sum(process.cpu_times()[:4])))
+        return cpu_seconds(*self.roots)
 
     def megabytes(self) -> float:
-        return sum(self._each_process(lambda process: process.memory_full_info().pss)) / 1e6
+        return sum(each_of_families(self.roots, lambda process: process.memory_full_info().pss)) / 1e6
 
     def disk(self) -> int:
         """Free pages are counted; the write-ahead log, whose size is bounded, is not."""
-        if self.database:
-            with psycopg.connect(self.database.url) as connection:
-                return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
-        with closing(sqlite3.connect(self.server.data_dir / "prefixwatch.sqlite3")) as connection:
-            return connection.execute(
-                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            ).fetchone()[0]
-
-    def _each_process(self, read) -> Iterator[float]:
-        for process in (member for root in self.roots for member in family(root.pid)):
-            with suppress(psutil.NoSuchProcess):
-                yield read(process)
+        pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return self.storage.run("SELECT pg_database_size(current_database())" if self.database else pages)[0][0]
 
     def _advance(self, span: int) -> int:
         self._clock += span
@@ -144,15 +137,16 @@ def measure(bench: Bench, calls: int) -> None:
     bench.cpu_for("batches", list(bench.batches(1)))
     print(f"{'Memory, idle':<28}{bench.megabytes():>8,.0f} MB")
     size, first = bench.disk(), bench.sent
-    cpu = bench.cpu_for("batches", list(bench.batches(calls)))
-    report("Batches of 100", (bench.sent - first) / cpu)
+    until_charted, in_all = bench.cpu_with_replay("batches", list(bench.batches(calls)))
+    report("Batches of 100", (bench.sent - first) / in_all)
+    report("  before their replay", (bench.sent - first) / until_charted)
     print(f"{'Disk':<28}{(bench.disk() - size) / (bench.sent - first):>8,.0f} bytes a call")
     delays, rate = bench.paced(20)
     report(f"Batches at {_PACE} a second", rate)
     print(f"{'  delay until charted':<28}{statistics.median(delays):>8.2f} s median, {max(delays):.2f} s at most")
     for what, pack in (("Raw exchanges", bytes), ("Raw exchanges, gzipped", compress)):
         bodies = [(count, pack(body)) for count, body in bench.exchanges()]
-        report(what, len(bench.rounds.lines) / bench.cpu_for("exchanges", bodies))
+        report(what, len(bench.rounds.lines) / bench.cpu_with_replay("exchanges", bodies)[1])
     print(f"{'Memory, afterwards':<28}{bench.megabytes():>8,.0f} MB")
 
 

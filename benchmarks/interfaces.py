@@ -10,30 +10,27 @@ import argparse
 import json
 import resource
 import shlex
-import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from benchmarks import workload
+from benchmarks.storage import Storage
 from tests.support.server import ServedProject, Server
-from tests.support.services import family, wait_until
+from tests.support.services import cpu_seconds
 
 _COUNTS = {"long": 600, "shuffle": 300, "images": 100}
 _USUAL_COUNT, _LINES_A_POST = 5000, 100
 _SHAPES = ("rag", "clock", "chat", "window", "shuffle", "sse-chat", "long", "images", "chain", "unique-tool")
-_IS_BEHIND = "is_replaying OR stale_from_micros IS NOT NULL"
 
 
 def server_cpu(server: Server, work: Callable[[], object]) -> float:
-    processes = family(server.process.pid)
-    before = sum(sum(one.cpu_times()[:2]) for one in processes)
+    before = cpu_seconds(server.process)
     work()
-    return sum(sum(one.cpu_times()[:2]) for one in processes) - before
+    return cpu_seconds(server.process) - before
 
 
 def send(project: ServedProject, path: Path) -> float:
@@ -57,17 +54,7 @@ def read(project: ServedProject, path: str) -> bytes:
 
 
 def settle(project: ServedProject) -> None:
-    """It asks the database, as the server's answers would count too, and cuts the replay's rest short."""
-    with closing(
-        sqlite3.connect(project.server.data_dir / "prefixwatch.sqlite3", 60, isolation_level=None)
-    ) as database:
-        wait_until(lambda: not database.execute("SELECT 1 FROM ingest_inboxbatch").fetchall(), "the worker", 120)
-
-        def is_replayed() -> bool:
-            database.execute(f"UPDATE ingest_progress SET replay_rests_until = '2000-01-01' WHERE {_IS_BEHIND}")
-            return not database.execute(f"SELECT 1 FROM ingest_progress WHERE {_IS_BEHIND}").fetchall()
-
-        wait_until(is_replayed, "the replay", 120)
+    Storage(project.server.data_dir, None).finish_replay()
 
 
 def hooks(path: Path) -> float:

@@ -39,11 +39,11 @@ def free_port():
     raise RuntimeError(f"no port is free in {_PORTS}")
 
 
-def wait_until(condition, what, timeout=180):
+def wait_until(condition, what, timeout=180, pause=0.05):
     deadline = time.monotonic() + timeout
     while not (outcome := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return outcome
 
 
@@ -52,6 +52,17 @@ def family(pid):
     with suppress(psutil.NoSuchProcess):
         return [process := psutil.Process(pid), *process.children(recursive=True)]
     return []
+
+
+def each_of_families(roots, read):
+    """What `read` gives for these processes and all that they started."""
+    for member in (member for root in roots for member in family(root.pid)):
+        with suppress(psutil.NoSuchProcess):
+            yield read(member)
+
+
+def cpu_seconds(*roots):
+    return sum(each_of_families(roots, lambda process: sum(process.cpu_times()[:4])))
 
 
 def kill_family(process):

@@ -10,7 +10,6 @@ different requests. Such a call goes by its request id, or else by its reply's i
 
 import re
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +25,6 @@ REPORTED_HEADER = "x-prefixwatch-reported"
 """On the reply of a LiteLLM proxy that reports the call. Its value is the project's mark."""
 MAX_NAME = MAX_ID + 17
 _SUFFIX = re.compile(rf"{SEPARATOR}[0-9a-f]{{16}}\Z")
-_exact = attrgetter("exact")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -37,7 +35,7 @@ def content_digest(call: Fingerprint) -> int:
     """
     if call.framework == CLAUDE_CODE and call.id in (call.request_id, call.reply.id):
         return xxh3_64_intdigest(_encode(call.id)) - 2**63
-    sections = [b"".join(map(_exact, section)) for section in (call.tools, call.system, call.history)]
+    sections = [b"".join([part.exact for part in section]) for section in (call.tools, call.system, call.history)]
     time = call.micros if call.timed else None
     return xxh3_64_intdigest(_encode((time, call.model, call.state and call.state.name, sections))) - 2**63
 
