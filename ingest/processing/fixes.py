@@ -3,7 +3,8 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from operator import attrgetter
 
 from django.db.models import Max
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from ingest.models.packing import pack
 from ingest.processing import steps
 from ingest.processing.findings import is_being_replaced, reopen
 from ingest.storage import chances, ledgers
+from ingest.storage.chances import Sampled
 from ingest.storage.fixes import Place, place_of
 from prefixwatch.engine import BASELINE_HOURS, History, has_become_seldom, has_cause, has_had_its_chances
 from prefixwatch.schema.causes import SELDOM_CAUSES
@@ -24,6 +26,8 @@ from prefixwatch.times import HOUR_MICROS, from_micros, to_micros
 _DAYS, _HOURLY_DAYS = 30, 2
 _ALWAYS_CHECKED_UP_TO, _GROWTH = 1000, 1.25
 """A finding that stays in doubt for longer than so many calls is checked each time that they have grown so much."""
+_MOSTLY = 0.8
+_SUCCESSION = timedelta(days=1)
 _UNPROVED = (Finding.Status.OPEN, Finding.Status.RESOLVED)
 
 
@@ -87,8 +91,8 @@ class Review:
             if fix := self._holding.get(finding.pk):
                 self._back += [(fix, micros) for micros in _returns(fix, history)][:1]
                 if self._replayed_from <= fix.fault.fixed_micros:
-                    self._correct(fix, self._fault(place, history, finding))
-            elif finding.status in _UNPROVED and (fault := self._fault(place, history, finding)):
+                    self._correct(fix, self._fault(place, history, finding, findings))
+            elif finding.status in _UNPROVED and (fault := self._fault(place, history, finding, findings)):
                 self._fixed.append((place, finding, fault, latest))
         for cause in history.causes - {finding.cause for finding in findings}:
             if fault := self._fixed_step(place, history, cause, 0):
@@ -103,20 +107,23 @@ class Review:
         ):
             self._corrected.append((fix, anew))
 
-    def _fault(self, place: Place, history: History, finding: Finding) -> Fault | None:
+    def _fault(self, place: Place, history: History, finding: Finding, others: Sequence[Finding]) -> Fault | None:
         reopened_at = finding.reopened_at  # type: ignore[attr-defined]
-        not_before = to_micros(reopened_at) if reopened_at else 0
+        went_on_until = _end_of_successors(finding, others)
+        not_before = max(to_micros(reopened_at) if reopened_at else 0, went_on_until)
         if finding.kind == Finding.Kind.OPPORTUNITY:
             fault = self._fixed_step(place, history, finding.cause, not_before)
         else:
             fault = self._fixed_loss(place, history, finding, not_before)
             if not fault and finding.cause in SELDOM_CAUSES:
                 fault = self._made_seldom(place, history, finding, not_before)
+        if fault and went_on_until:  # the saving is its last successor's
+            fault = replace(fault, portion=0, promised_usd=0)
         return fault and fault.not_fixed_before(not_before)
 
     def _fixed_step(self, place: Place, history: History, cause: str, not_before: int) -> Fault | None:
-        rough = history.fixed_step(cause, not_before)
-        return rough and self._by_hour(place, rough.last_seen_micros).fixed_step(cause, not_before)
+        rough = history.without_bystanders(cause).fixed_step(cause, not_before)
+        return rough and self._by_hour(place, cause, rough.last_seen_micros).fixed_step(cause, not_before)
 
     def _made_seldom(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
         if not (fault := self._fixed_step(place, history, finding.cause, not_before)):
@@ -128,7 +135,7 @@ class Review:
         return replace(fault, is_seldom_now=True) if is_seldom else None
 
     def _fixed_loss(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
-        last = to_micros(finding.last_seen)
+        last, history = to_micros(finding.last_seen), history.without_bystanders(finding.cause)
         quiet_since, checked = max(last, not_before), finding.calls_when_checked
         calls = round(history.calls_since(quiet_since))
         if not calls or (_ALWAYS_CHECKED_UP_TO < checked <= calls < _GROWTH * checked):
@@ -148,10 +155,11 @@ class Review:
         releases = {own for _, own, other in chances.with_releases_compared(sightings) if own == other}
         releases |= {release for release, count in Counter(one.release for one in hidden).items() if count > 1}
         earlier = chances.sample(finding, history.baseline(releases, 0, last), range(last + 1))
+        earlier, after = _under_its_tags(finding, earlier, after)
         before = [one.call for one in earlier]
         if not has_had_its_chances(before, [one.call for one in after], scale):
             return None
-        history = self._by_hour(place, last)
+        history = self._by_hour(place, finding.cause, last)
         first = min(to_micros(finding.first_seen), next(one.micros for one in earlier if one.call.shows))
         baseline = history.baseline(releases, first, last)
         if not (baseline and history.outlasts_gaps(baseline, lambda one: has_cause(one, finding.cause), quiet_since)):
@@ -161,13 +169,38 @@ class Review:
         later = sum(chances.count_after(self._project_id, one, last) for one in baseline if one.last_micros > last)
         return replace(fault, later_calls=later) if in_place else fault
 
-    def _by_hour(self, place: Place, last_seen_micros: int) -> History:
+    def _by_hour(self, place: Place, cause: str, last_seen_micros: int) -> History:
         """A day's ledger may hold calls from both sides of a fix."""
         day = last_seen_micros // HOUR_MICROS // 24 * 24
         start, end = day - BASELINE_HOURS, min(day + 48, self._end)
         stretches = [(24, self._start, start), (1, start, end), (24, end, self._end)]
         found = ledgers.read([self._project_id], stretches)[self._project_id]
-        return History([one for one in found if place_of(one) == place])
+        return History([one for one in found if place_of(one) == place]).without_bystanders(cause)
+
+
+def _end_of_successors(finding: Finding, others: Sequence[Finding]) -> int:
+    """Its cause may have gone on under another subject as it ended under this one, as when a tool is renamed."""
+    end = finding.last_seen
+    for other in sorted((one for one in others if one.cause == finding.cause), key=attrgetter("first_seen")):
+        if _midway(finding) < other.first_seen <= end + _SUCCESSION and _midway(other) > finding.last_seen:
+            end = max(end, other.last_seen)
+    return to_micros(end) if end > finding.last_seen else 0
+
+
+def _midway(finding: Finding) -> datetime:
+    return finding.first_seen + (finding.last_seen - finding.first_seen) / 2
+
+
+def _under_its_tags(
+    finding: Finding, earlier: list[Sampled], after: list[Sampled]
+) -> tuple[list[Sampled], list[Sampled]]:
+    """A fault that one customer's calls had, while others' ran beside them, is not fixed when that customer leaves."""
+    first = to_micros(finding.first_seen)
+    own = chances.sets_with_its_tags(finding, {one.tag_set for one in (*earlier, *after)})
+    during = [one.tag_set in own for one in earlier if one.micros >= first]
+    if sum(during) >= _MOSTLY * len(during):  # such a tag may as well name the version that had it
+        return earlier, after
+    return [one for one in earlier if one.tag_set in own], [one for one in after if one.tag_set in own]
 
 
 def _columns(fault: Fault) -> dict[str, object]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from django.db.models import BinaryField, Case, Q, QuerySet, When
 
 from ingest.dimensions import SERIES_LABELS
-from ingest.models import Call, Finding, Series
-from ingest.models.packing import unpack_named_result, unpack_names
+from ingest.models import Call, Finding, Series, tag_id
+from ingest.models.packing import unpack_named_result, unpack_names, view_result
+from ingest.storage import sql
 from prefixwatch.engine import FEWEST_AFFECTED, SeenCall
 from prefixwatch.schema.ledger import Ledger
 
@@ -19,6 +20,7 @@ class Sampled(NamedTuple):
     micros: int
     id: int
     release: str
+    tag_set: int | None
     call: SeenCall
 
 
@@ -28,8 +30,8 @@ def sample(finding: Finding, ledgers: Sequence[Ledger], times: range) -> list[Sa
     for ledger in sorted(ledgers, key=attrgetter("last_micros"), reverse=True)[:_MOST_LEDGERS]:
         rows = _calls(finding.project_id, ledger, times).exclude(verdict="unknown").order_by("-charted_micros")
         masked = Case(When(~Q(cause="") & ~Q(cause=finding.cause), then="packed_result"), output_field=BinaryField())
-        columns = "charted_micros", "pk", "thread", "verdict", "loaded", "finding_id", masked
-        for micros, pk, thread, verdict, loaded, finding_id, other in rows.values_list(*columns)[:_SAMPLE]:
+        columns = "charted_micros", "pk", "thread", "verdict", "loaded", "finding_id", "tag_set", masked
+        for micros, pk, thread, verdict, loaded, finding_id, tag_set, other in rows.values_list(*columns)[:_SAMPLE]:
             # A call has the finding of its first change alone, which may hide this one.
             is_hidden = other and any(change.cause == finding.cause for change in unpack_named_result(other).changes)
             if is_hidden and finding.subject:
@@ -37,7 +39,7 @@ def sample(finding: Finding, ledgers: Sequence[Ledger], times: range) -> list[Sa
             seen = SeenCall(
                 thread, verdict == "first", unpack_names(loaded), bool(is_hidden) or finding_id == finding.pk
             )
-            found.append(Sampled(micros, pk, ledger.release, seen))
+            found.append(Sampled(micros, pk, ledger.release, tag_set, seen))
         if len(found) >= 2 * _SAMPLE:
             break
     return sorted(set(found))
@@ -47,6 +49,19 @@ def is_too_rare(finding: Finding) -> bool:
     """Spares the samples. Only a finding with no subject may also show in calls that have another."""
     threads = Call.objects.filter(finding=finding).values_list("thread", flat=True)[:_SAMPLE]
     return bool(finding.subject) and len(found := list(threads)) < _SAMPLE and len(set(found)) < FEWEST_AFFECTED
+
+
+def sets_with_its_tags(finding: Finding, tag_sets: set[int | None]) -> set[int | None]:
+    """Those that have every tag which the finding's latest calls all have."""
+    if not any(tag_sets):
+        return tag_sets
+    latest = Call.objects.filter(finding=finding).order_by("-charted_micros").values_list("packed_result", flat=True)
+    each = [set(view_result(packed).tags.items()) for packed in latest[:_MOST_COMPARED]]
+    query = "SELECT tag_set FROM ingest_tagsetmember WHERE project_id = %s AND tag_id = %s AND tag_set"
+    for key, value in set.intersection(*each) if each else ():
+        tag = tag_id(finding.project_id, key, value)
+        tag_sets = {one for (one,) in sql.select_among(query, [*filter(None, tag_sets)], finding.project_id, tag)}
+    return tag_sets
 
 
 def count_after(project_id: int, ledger: Ledger, micros: int) -> int:

@@ -6,6 +6,16 @@ from msgspec.structs import replace
 from prefixwatch.schema.ledger import Ledger
 
 
+class Bystanders(Struct, frozen=True):
+    """Models and releases that ran beside a fault and never had it. Their calls have no part in its fix."""
+
+    models: tuple[str, ...] = ()
+    releases: tuple[str, ...] = ()
+
+    def __contains__(self, ledger: Ledger) -> bool:
+        return ledger.model in self.models or ledger.release in self.releases
+
+
 class Fault(Struct, frozen=True, kw_only=True):
     """The server stores it, so a new field needs a default."""
 
@@ -29,6 +39,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     """The place in POLICIES of the breakpoints since, if the fault lay in those."""
     is_seldom_now: bool = False
     """A break that still shows, but as seldom as the plan advised. Only its worth can bring it back."""
+    bystanders: Bystanders = Bystanders()
 
     @property
     def calls(self) -> int:
@@ -50,8 +61,10 @@ class Fault(Struct, frozen=True, kw_only=True):
     def had(self, ledger: Ledger) -> bool:
         """Whether some of these calls were sent before the fix reached them."""
         is_new = ledger.release == self.fixed_in and self.fixed_in not in self.releases
-        return ledger.release in self.old_releases or (ledger.first_micros <= self.last_seen_micros and not is_new)
+        is_old = ledger.release in self.old_releases or (ledger.first_micros <= self.last_seen_micros and not is_new)
+        return is_old and ledger not in self.bystanders
 
     def is_fixed_in(self, ledger: Ledger) -> bool:
         """Whether some were sent after."""
-        return ledger.last_micros >= self.fixed_micros and ledger.release not in self.old_releases
+        is_new = ledger.last_micros >= self.fixed_micros and ledger.release not in self.old_releases
+        return is_new and ledger not in self.bystanders

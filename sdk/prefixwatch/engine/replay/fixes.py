@@ -14,7 +14,7 @@ from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
 from prefixwatch.engine.replay.realised import Counterfactual, exposure, weight_of
 from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES
-from prefixwatch.schema.fault import Fault
+from prefixwatch.schema.fault import Bystanders, Fault
 from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, PAUSE_LIMITS, POLICIES, Ledger
 from prefixwatch.times import HOUR_MICROS
 
@@ -23,19 +23,36 @@ _REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _STRAY, _MOSTLY = 0.05, 0.8
 _MOST_ERAS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 6, 5, 30
+_NOBODY = Bystanders()
 
 
 class History:
     """The ledgers of one environment, agent and provider."""
 
-    def __init__(self, ledgers: Sequence[Ledger]) -> None:
-        self.ledgers = sorted(ledgers, key=attrgetter("first_micros"))
+    def __init__(self, ledgers: Sequence[Ledger], bystanders: Bystanders = _NOBODY) -> None:
+        self.ledgers = sorted((one for one in ledgers if one not in bystanders), key=attrgetter("first_micros"))
+        self._bystanders = bystanders
 
     @property
     def causes(self) -> set[str]:
         """Of the steps that it may have had. A plan has no right name for a policy once most calls follow it."""
         in_text = {cause for ledger in self.ledgers for bills in ledger.bills for cause in bills.causes}
         return in_text | {cause for cause, _, _ in self._eras}
+
+    def without_bystanders(self, cause: str) -> "History":
+        faulty = (
+            self._showing(cause) if cause in POLICY_CAUSES else [one for one in self.ledgers if has_cause(one, cause)]
+        )
+        if not faulty:
+            return self
+        releases = {one.release for one in faulty}
+        models = _alongside(faulty, [one for one in self.ledgers if one.release in releases], attrgetter("model"))
+        # A release that began later may be the fix.
+        older = {one.release for one in self.ledgers if one.first_micros < faulty[0].first_micros}
+        found = Bystanders(
+            models, _alongside(faulty, [one for one in self.ledgers if one.release in older], attrgetter("release"))
+        )
+        return History(self.ledgers, found) if found != self._bystanders else self
 
     def since(self, micros: int) -> list[Ledger]:
         return [ledger for ledger in self.ledgers if ledger.last_micros > micros]
@@ -78,6 +95,7 @@ class History:
             last_seen_micros=last_micros,
             fixed_in=first.release,
             fixed_micros=arrival if is_rollout else max(first.first_micros, last_micros + 1),
+            bystanders=self._bystanders,
         )
 
     def fixed_step(self, cause: str, not_before: int = 0) -> Fault | None:
@@ -115,13 +133,17 @@ class History:
         """When a step that had been carried out showed again."""
         later = [one for one in self.ledgers if one.first_micros > fault.last_seen_micros and not is_excused(one)]
         news = History(later)._showing(fault.cause)
-        is_back = _calls(news) >= _FEWEST_CALLS and _weight(news, fault.cause) > _REMAINDER * weight_of(fault)
-        return news[0].first_micros if is_back else None
+        is_back = _weight(news, fault.cause) > _REMAINDER * weight_of(fault) or (
+            Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
+            and _per_opening(news, fault.cause) > _REMAINDER * _per_opening(fault.baseline, fault.cause)
+        )
+        return news[0].first_micros if is_back and _calls(news) >= _FEWEST_CALLS else None
 
     def rollback_of(self, fault: Fault) -> int | None:
         """When the old releases took all the traffic again, as they do not while they are being replaced."""
         fixed_until = max((one.last_micros for one in self.ledgers if fault.is_fixed_in(one)), default=None)
-        return fixed_until + 1 if fixed_until and self.calls_since(fixed_until) >= _ROLLED_BACK_AFTER_CALLS else None
+        calls = History(self.ledgers, fault.bystanders).calls_since(fixed_until) if fixed_until else 0
+        return fixed_until + 1 if fixed_until and calls >= _ROLLED_BACK_AFTER_CALLS else None
 
     def _showing(self, cause: str) -> list[Ledger]:
         if cause == "concurrent":  # calls on a warm cache lower its share of the bill, and mend nothing
@@ -139,7 +161,13 @@ class History:
                     (share, [one for one in era if _weight([one], cause) >= _REMAINDER * share]) for share, era in eras
                 ]
         most = max((share for share, _ in eras), default=0)
-        found = [one for share, era in eras if share >= _REMAINDER * most for one in era]
+        least_per_opening = _REMAINDER * max((_per_opening(era, cause) for _, era in eras), default=0)
+        found = [
+            one
+            for share, era in eras
+            if share >= _REMAINDER * most or _per_opening(era, cause) > least_per_opening
+            for one in era
+        ]
         return sorted(found, key=attrgetter("first_micros"))
 
     @cached_property
@@ -199,6 +227,23 @@ def _ways(ledger: Ledger) -> list[int]:
     return [place for place, calls in enumerate(ledger.policies) if calls > _STRAY * sum(ledger.policies)]
 
 
+def _alongside(
+    faulty: Sequence[Ledger], others: Sequence[Ledger], label_of: Callable[[Ledger], str]
+) -> tuple[str, ...]:
+    """The labels that no faulty ledger has, and whose calls went on during most of those."""
+    own, by_label = set(map(label_of, faulty)), defaultdict(list)
+    for ledger in others:
+        if label_of(ledger) not in own:
+            by_label[label_of(ledger)].append(ledger)
+
+    def overlaps(one: Ledger, ledgers: Sequence[Ledger]) -> bool:
+        return any(one.first_micros <= other.last_micros and other.first_micros <= one.last_micros for other in ledgers)
+
+    return tuple(
+        sorted(name for name, its in by_label.items() if 2 * sum(overlaps(one, its) for one in faulty) > len(faulty))
+    )
+
+
 def _calls(ledgers: Sequence[Ledger]) -> int:
     return sum(one.calls for one in ledgers)
 
@@ -226,10 +271,22 @@ def _worth_in(account: Account, cause: str) -> float:
     return (best[AS_SENT] if cause in POLICY_CAUSES else min(without)) - min(best)
 
 
+def _situation(cause: str, account: Account) -> int:
+    """The one in which the fault costs the most."""
+    return max((OPENS, OPENS_AT_ONCE, CONTINUES), key=lambda one: _worth_in(account.within(one), cause))
+
+
+def _per_opening(ledgers: Sequence[Ledger], cause: str) -> float:
+    """The tokens that a fault in the text loses on a first call. What follows in a conversation cannot dilute it."""
+    if cause in POLICY_CAUSES or cause in SELDOM_CAUSES or cause == "concurrent":
+        return 0
+    opens, premium = Account(ledgers).within(OPENS), sum(one.premiums[0] for one in ledgers)
+    return _worth_in(opens, cause) * sum(one.replayed_tokens for one in ledgers) / (premium * opens.calls_with("") or 1)
+
+
 def _chances(cause: str, baseline: Sequence[Ledger]) -> tuple[int, int, Callable[[Ledger], int]]:
     """How often the fault showed, in how many chances, and what counts a ledger's chances."""
-    whole = Account(baseline)
-    situation = max((OPENS, OPENS_AT_ONCE, CONTINUES), key=lambda one: _worth_in(whole.within(one), cause))
+    situation = _situation(cause, whole := Account(baseline))
 
     def chances_in(ledger: Ledger) -> int:
         if cause != "expired":
@@ -246,7 +303,8 @@ def _pays(fault: Fault, ledgers: Sequence[Ledger]) -> bool:
     account = Account(ledgers)
     best = account.row(account.causes)
     if fault.policy is None:  # the old breakpoints may have hidden it, so any text that could be read will do
-        return any(best[AS_SENT + 1 : -1])
+        shown_in = account.within(_situation(fault.cause, Account(fault.baseline)))
+        return any(shown_in.row(account.causes)[AS_SENT + 1 : -1])
     counterfactual = Counterfactual([fault])
     saving = sum(counterfactual.savings(one)[0] for one in ledgers)
     once_repaired = best[POLICIES.index(Account(fault.baseline).sent)] - best[AS_SENT]

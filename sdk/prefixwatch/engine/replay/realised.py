@@ -18,6 +18,7 @@ from prefixwatch.schema.ledger import (
     AS_SENT,
     CONTINUES,
     LONG,
+    NONE,
     OPENS,
     OPENS_AT_ONCE,
     PAUSE_LIMITS,
@@ -42,6 +43,7 @@ class Counterfactual:
         in_text = [fault for fault in faults if fault.policy is None]
         self._repairs = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
+        self._advised = POLICIES[in_policy[-1].policy or 0] if in_policy else None
         self._lost = [(fault, _lost_shares(fault, in_text[:place])) for place, fault in enumerate(in_text)]
         self._lost += [(fault, _out_of_place(fault, self._repairs)) for fault in in_policy[:1]]
         weights = [weight_of(fault) for fault in faults]
@@ -53,7 +55,10 @@ class Counterfactual:
         An hour may hold calls from before a fix, or from after its cause came `back`. What those lost is no saving.
         """
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
-        column, whole, saving = POLICIES.index(self._policy) if self._policy else AS_SENT, Account([ledger]), 0.0
+        column, whole, saving = AS_SENT, Account([ledger]), 0.0
+        if self._policy and self._advised:  # a breakpoint that has been lost since would have been lost anyway
+            marks = zip(self._policy, self._advised, whole.sent, strict=True)
+            column = POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
         exposed = [(exposure(fault.cause, fault.baseline, ledger), shares) for fault, shares in self._lost]
         for situation in _SITUATIONS:
             lost = 1 - prod(1 - share * shares[situation] for share, shares in exposed)

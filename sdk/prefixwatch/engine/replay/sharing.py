@@ -76,6 +76,11 @@ class Sharing:
         """Whether an earlier stretch had it."""
         return self.memory.recurrences[unit] > self._found[unit]
 
+    def in_most(self, units: Sequence[int]) -> int:
+        """How far most of the stretch's openings that begin like this one go on alike."""
+        least = max(1, self._found[units[0]] / 2) if units else 0
+        return next((place for place, unit in enumerate(units) if self._found[unit] <= least), len(units))
+
     def _units_of(self, block: Block) -> tuple[Sequence[int], Sequence[float]]:
         if not block.chunks:
             return [_unit(block.exact)], [block.size]
@@ -130,7 +135,8 @@ class Layouts:
         ordered_counts, ordered, ordered_weights = zip(*ranked, rest, strict=True)
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
-        shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
+        head = self.as_sent.key(sharing.in_most(units[: self._head_length]))  # a reworded prompt starts afresh
+        shape = f"{len(call.fingerprint.system)} {commonest_text} {head}".encode()
         self._template = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
 
     def recurs(self, unit: int) -> bool:

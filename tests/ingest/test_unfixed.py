@@ -1,0 +1,136 @@
+"""Traffic that changes while nobody fixes anything, and fixes that are made beside other traffic."""
+
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from ingest import queries
+from ingest.queries import Scope
+from tests.replay.reference import LONG, plan_of, prose
+from tests.support.fixes import HEALTHY, with_faults
+from tests.support.store import store
+from tests.support.story import story
+
+CLOCK, VARYING = with_faults("system.volatile"), with_faults("varying_first")
+UNMARKED, OTHERS = replace(HEALTHY, shared=None, end=None), replace(HEALTHY, seed=1)
+SLOW = replace(HEALTHY, pause=900, apart=200)
+either_fault = pytest.mark.parametrize("faulty", [CLOCK, UNMARKED], ids=["clock", "no breakpoint"])
+
+
+def outcome(project, *parts):
+    """What was fixed, what that saved, and the plan."""
+    for part in parts:
+        store(project, part)
+    scope = Scope(project.pk)
+    steps = {step.cause: step.saving_usd for step in queries.plan_of(scope).steps}
+    return [one.cause for one in project.findings.filter(status="fixed")], queries.totals(scope).realised_usd, steps
+
+
+def on_another_model(exchanges):
+    return [one | {"request": one["request"] | {"model": "claude-sonnet-4-5"}} for one in exchanges]
+
+
+@either_fault
+def test_a_nightly_job_is_not_fixed_by_the_release_that_runs_beside_it(project, faulty):
+    web = replace(OTHERS, conversations=104, apart=900, shared=LONG)
+    (web, first, second), _ = story((web, "web-7", 0), (faulty, "batch-3", 1), (faulty, "batch-3", 25))
+    fixed, realised, steps = outcome(project, web[:384] + first, web[384:] + second)
+    assert (fixed, realised) == ([], 0) and steps
+
+
+@either_fault
+def test_a_model_that_goes_quiet_is_not_fixed_by_another(project, faulty):
+    sent, _ = story((faulty, "v1", 0), (OTHERS, "v1", 0.001), (replace(OTHERS, conversations=60), "v2", 1))
+    fixed, realised, steps = outcome(project, on_another_model(sent[0]) + sent[1], sent[2])
+    assert (fixed, realised) == ([], 0) and steps
+
+
+@either_fault
+@pytest.mark.parametrize("beside", ["model", "release"])
+def test_a_fix_saves_nothing_on_the_calls_that_ran_beside_the_fault_and_is_not_undone_by_them(project, faulty, beside):
+    release, relabel = ("v1", on_another_model) if beside == "model" else ("web", list)
+    busy = replace(OTHERS, conversations=100, apart=150)
+    sent, bills = story((busy, release, 0), (faulty, "v1", 0.2), (replace(HEALTHY, conversations=24), "v2", 2))
+    _, [with_fault] = story((replace(faulty, conversations=24), "v2", 2))
+    fixed, realised, _ = outcome(project, relabel(sent[0]) + sent[1] + sent[2])
+    assert len(fixed) == 1 and realised == approx(with_fault - bills[2], rel=0.1)
+    later, _ = story((replace(busy, seed=2, conversations=20), release, 5))
+    assert outcome(project, [one | {"id": f"later-{one['id']}"} for one in relabel(later[0])])[:2] == (fixed, realised)
+
+
+def test_a_customer_that_leaves_has_fixed_nothing_but_one_whose_calls_are_mended_has(project):
+    a, b = ({"tags": {"customer": name, "team": "mail"}} for name in "ab")
+    many = replace(OTHERS, conversations=60)
+    sent, _ = story((CLOCK, "v1", 0, a), (OTHERS, "v1", 0.001, b), (many, "v1", 1, b), (HEALTHY, "v1", 2, a))
+    assert outcome(project, sent[0] + sent[1], sent[2])[:2] == ([], 0)
+    assert outcome(project, sent[3])[0] == ["system.volatile"]
+
+
+def test_a_tag_that_names_the_version_does_not_keep_a_fix_from_being_proved(project):
+    phases = [
+        (one, "", hour, {"tags": {"build": str(hour)}}) for hour, one in enumerate([HEALTHY, CLOCK, HEALTHY, HEALTHY])
+    ]
+    assert outcome(project, *story(*phases)[0])[0] == ["system.volatile"]
+
+
+@pytest.mark.parametrize(("api", "apart"), [("anthropic", 4000), ("openai-chat", 2400)])
+def test_a_quiet_night_does_not_fix_varying_first(project, api, apart):
+    day = replace(VARYING, api=api, conversations=60)
+    sent, _ = story((day, "v1", 0), (replace(day, conversations=14, apart=apart), "v1", 2))
+    fixed, _, steps = outcome(project, *sent)
+    assert (fixed, list(steps)) == ([], ["varying_first"])
+
+
+@pytest.mark.parametrize("tools", [4, 8])
+def test_longer_conversations_do_not_fix_varying_first(project, tools):
+    short = replace(VARYING, conversations=24, turns=2, tools=tools)
+    sent, _ = story((short, "v1", 0), (replace(short, turns=12), "v2", 2))
+    assert outcome(project, *sent)[0] == []
+
+
+def test_varying_first_reopens_in_longer_conversations(project):
+    repaired = replace(HEALTHY, conversations=30)
+    sent, _ = story((replace(VARYING, turns=2), "v1", 0), (repaired, "v2", 1), (replace(VARYING, turns=12), "v3", 2))
+    assert outcome(project, *sent[:2])[0] == ["varying_first"]
+    assert outcome(project, sent[2])[0] == []
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_volatile_tool_is_not_fixed_by_a_new_name_but_only_when_the_last_one_is(project, labelled):
+    def edit(phase, time, tools, fixed, profile, messages, reply):
+        report = f"report{min(phase, 2)} run rows {len(messages) * (phase < 3)} {prose('t', 300)}"
+        return [*tools, report], fixed, profile, messages, reply
+
+    sent, bills = story(*[(HEALTHY, f"v{hour}" * labelled, hour) for hour in range(5)], edit=edit)
+    assert outcome(project, *sent[:3])[:2] == ([], 0)
+    fixed, realised, _ = outcome(project, *sent[3:])
+    assert fixed == ["tools.volatile"] * 3 and realised == approx(2 * bills[0] - sum(bills[3:]), rel=0.15)
+
+
+def reworded(phase, time, tools, fixed, *rest):
+    return tools, prose(f"e{phase}", 200) + fixed, *rest
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_deploy_that_rewords_the_prompt_is_no_varying_text(project, labelled):
+    calls = replace(UNMARKED, turns=1, conversations=96, apart=225)
+    sent, bills = story(*[(calls, f"v{number}" * labelled, 6 * number) for number in range(2)], edit=reworded)
+    _, marked = story(*[(replace(calls, shared=HEALTHY.shared), "", 6 * number) for number in range(2)], edit=reworded)
+    assert outcome(project, *sent) == ([], 0, {"no_breakpoint": approx(sum(bills) - sum(marked), rel=0.02)})
+
+
+def test_such_deploys_fix_nothing(project):
+    calls = replace(HEALTHY, turns=1, conversations=96, apart=225)
+    sent, bills = story(*[(calls, f"v{number}", 6 * number) for number in range(4)], edit=reworded)
+    _, best = story(*[(replace(calls, end=None), "", 6 * number) for number in range(4)], edit=reworded)
+    right = {"unread_writes": approx(sum(bills) - sum(best), rel=0.05)}
+    assert outcome(project, *sent) == ([], 0, right)
+    assert {step.cause: step.saving_usd for step in plan_of([one for part in sent for one in part]).steps} == right
+
+
+def test_losing_the_breakpoints_is_no_cost_of_the_longer_ttl(project):
+    lost = replace(SLOW, shared=None, end=None)
+    sent, bills = story((SLOW, "v1", 0), (replace(SLOW, shared=LONG, end=LONG), "v2", 3), (lost, "v3", 6))
+    _, with_fault = story((SLOW, "v1", 0), (SLOW, "v2", 3), (lost, "v3", 6))
+    assert outcome(project, *sent)[1] == approx(sum(with_fault) - sum(bills), rel=0.1)
