@@ -4,6 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from operator import attrgetter
 
 from django.db.models import Max
@@ -86,16 +87,17 @@ class Review:
             )
 
     def _review(self, place: Place, history: History, findings: Sequence[Finding]) -> None:
-        latest = max(one.last_micros for one in history.ledgers)
+        latest, history_of = max(one.last_micros for one in history.ledgers), cache(history.without_bystanders)
         for finding in findings:
+            own = history_of(finding.cause)
             if fix := self._holding.get(finding.pk):
                 self._back += [(fix, micros) for micros in _returns(fix, history)][:1]
                 if self._replayed_from <= fix.fault.fixed_micros:
-                    self._correct(fix, self._fault(place, history, finding, findings))
-            elif finding.status in _UNPROVED and (fault := self._fault(place, history, finding, findings)):
+                    self._correct(fix, self._fault(place, own, finding, findings))
+            elif finding.status in _UNPROVED and (fault := self._fault(place, own, finding, findings)):
                 self._fixed.append((place, finding, fault, latest))
         for cause in history.causes - {finding.cause for finding in findings}:
-            if fault := self._fixed_step(place, history, cause, 0):
+            if fault := self._fixed_step(place, history_of(cause), cause, 0):
                 self._fixed.append((place, None, fault, latest))
 
     def _correct(self, fix: Fix, anew: Fault | None) -> None:
@@ -122,7 +124,7 @@ class Review:
         return fault and fault.not_fixed_before(not_before)
 
     def _fixed_step(self, place: Place, history: History, cause: str, not_before: int) -> Fault | None:
-        rough = history.without_bystanders(cause).fixed_step(cause, not_before)
+        rough = history.fixed_step(cause, not_before)
         return rough and self._by_hour(place, cause, rough.last_seen_micros).fixed_step(cause, not_before)
 
     def _made_seldom(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
@@ -135,7 +137,7 @@ class Review:
         return replace(fault, is_seldom_now=True) if is_seldom else None
 
     def _fixed_loss(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
-        last, history = to_micros(finding.last_seen), history.without_bystanders(finding.cause)
+        last = to_micros(finding.last_seen)
         quiet_since, checked = max(last, not_before), finding.calls_when_checked
         calls = round(history.calls_since(quiet_since))
         if not calls or (_ALWAYS_CHECKED_UP_TO < checked <= calls < _GROWTH * checked):

@@ -134,3 +134,14 @@ def test_losing_the_breakpoints_is_no_cost_of_the_longer_ttl(project):
     sent, bills = story((SLOW, "v1", 0), (replace(SLOW, shared=LONG, end=LONG), "v2", 3), (lost, "v3", 6))
     _, with_fault = story((SLOW, "v1", 0), (SLOW, "v2", 3), (lost, "v3", 6))
     assert outcome(project, *sent)[1] == approx(sum(with_fault) - sum(bills), rel=0.1)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_breakpoints_that_a_release_loses_are_one_finding_from_its_first_hour_until_they_are_back(project, labelled):
+    phases = [(HEALTHY, "v0")] * 3 + [(UNMARKED, "v1")] * 4 + [(HEALTHY, "v2")] * 2
+    sent, _ = story(*[(workload, release * labelled, hour) for hour, (workload, release) in enumerate(phases)])
+    assert list(outcome(project, *sent[:4])[2]) == ["no_breakpoint"]
+    outcome(project, *sent[4:])
+    assert list(project.findings.exclude(cause="expired").values_list("cause", "status")) == [
+        ("no_breakpoint", "fixed")
+    ]

@@ -89,9 +89,9 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
 
     def best(repairs: frozenset[str]) -> tuple[float, Choice]:
         row = account.row(repairs)
-        options = [(row[AS_SENT], Choice(repairs, AS_SENT, ""))]
+        options, is_unmarked = [(row[AS_SENT], Choice(repairs, AS_SENT, ""))], _is_mostly_unmarked(account, row)
         for policy in sorted(POLICIES, key=lambda policy: (sum(map(int.__ne__, policy, sent)), sum(policy))):
-            causes = _causes_of(policy, sent, row, least)
+            causes = ["no_breakpoint"] if is_unmarked else _causes_of(policy, sent, row, least)
             gives_up = any(map(int.__lt__, policy, sent)) and is_brief
             is_excluded = any(cause in excluded for cause in causes)
             if not (is_excluded or gives_up or (keeps_shared and policy.shared < sent.shared)):
@@ -113,10 +113,15 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
     )
 
 
+def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:
+    """By calls or else by waste, as just after a release has lost its breakpoints."""
+    unmarked, policies = POLICIES.index(Policy(NONE, NONE)), account.policies
+    waste = (row[unmarked] - row[POLICIES.index(account.sent)]) * policies[unmarked] / (sum(policies) or 1)
+    return account.sent == (NONE, NONE) or 0 < row[AS_SENT] - min(row[:AS_SENT]) < 2 * waste
+
+
 def _causes_of(policy: Policy, sent: Policy, row: Sequence[float], least: float) -> list[str]:
     """What a change of policy mends: the breakpoints' places, their TTL, or both. The one that saves more is first."""
-    if sent == (NONE, NONE):
-        return ["no_breakpoint"]
     shared, end = policy.shared and (sent.shared or sent.end), policy.end and (sent.end or SHORT)
     placed = Policy(LONG if shared and end == LONG else shared, end)
     as_sent, classed, moved, final = row[AS_SENT], *(row[POLICIES.index(one)] for one in (sent, placed, policy))

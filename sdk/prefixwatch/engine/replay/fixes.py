@@ -40,6 +40,7 @@ class History:
         return in_text | {cause for cause, _, _ in self._eras}
 
     def without_bystanders(self, cause: str) -> "History":
+        """The calls by which a fix of this cause is proved."""
         faulty = (
             self._showing(cause) if cause in POLICY_CAUSES else [one for one in self.ledgers if has_cause(one, cause)]
         )

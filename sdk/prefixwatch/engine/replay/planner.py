@@ -245,9 +245,11 @@ class _Group:
             )
 
     def _name(self, agent: Agent, cause: str) -> str:
-        """The policy is the group's, but an agent that marks nothing has no breakpoint to misplace."""
-        is_unmarked = cause == self._choice.policy_cause and self.accounts[agent].sent == (NONE, NONE)
-        return "no_breakpoint" if is_unmarked else cause
+        """The policy is the group's, but an agent may mark every call where the others mark none, or the reverse."""
+        account = self.accounts[agent]
+        if cause == "no_breakpoint" and not account.policies[POLICIES.index(Policy(NONE, NONE))]:
+            return "misplaced_breakpoint"
+        return "no_breakpoint" if cause == self._choice.policy_cause and account.sent == (NONE, NONE) else cause
 
     def agent_plan(self, agent: Agent, steps: Sequence[Step]) -> AgentPlan:
         ledgers, account, choice = self._ledgers[agent], self.accounts[agent], self._choice
