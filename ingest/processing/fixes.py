@@ -4,7 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 
 from django.db.models import Max
@@ -28,7 +28,7 @@ _DAYS, _HOURLY_DAYS = 30, 2
 _ALWAYS_CHECKED_UP_TO, _GROWTH = 1000, 1.25
 """A finding that stays in doubt for longer than so many calls is checked each time that they have grown so much."""
 _MOSTLY = 0.8
-_SUCCESSION = timedelta(days=1)
+_SUCCESSION, _CALLS_BETWEEN = timedelta(days=1), 30
 _UNPROVED = (Finding.Status.OPEN, Finding.Status.RESOLVED)
 
 
@@ -42,6 +42,7 @@ class Review:
         self._corrected: list[tuple[Fix, Fault]] = []
         self._replayed_from = min(hours) * HOUR_MICROS
         self._checked: dict[int, int] = {}
+        self._has_calls = partial(chances.has_calls, project_id)
         self._start = min(min(hours) // 24 * 24, self._end - 24 * _DAYS)
         recently = self._end - 24 * _HOURLY_DAYS
         by_place: defaultdict[Place, list[Ledger]] = defaultdict(list)
@@ -87,14 +88,16 @@ class Review:
             )
 
     def _review(self, place: Place, history: History, findings: Sequence[Finding]) -> None:
-        latest, history_of = max(one.last_micros for one in history.ledgers), cache(history.without_bystanders)
+        latest = max(one.last_micros for one in history.ledgers)
+        history_of = cache(partial(history.without_bystanders, has_calls=self._has_calls))
         for finding in findings:
-            own = history_of(finding.cause)
             if fix := self._holding.get(finding.pk):
                 self._back += [(fix, micros) for micros in _returns(fix, history)][:1]
                 if self._replayed_from <= fix.fault.fixed_micros:
-                    self._correct(fix, self._fault(place, own, finding, findings))
-            elif finding.status in _UNPROVED and (fault := self._fault(place, own, finding, findings)):
+                    self._correct(fix, self._fault(place, history_of(finding.cause), finding, findings))
+            elif finding.status in _UNPROVED and (
+                fault := self._fault(place, history_of(finding.cause), finding, findings)
+            ):
                 self._fixed.append((place, finding, fault, latest))
         for cause in history.causes - {finding.cause for finding in findings}:
             if fault := self._fixed_step(place, history_of(cause), cause, 0):
@@ -111,7 +114,7 @@ class Review:
 
     def _fault(self, place: Place, history: History, finding: Finding, others: Sequence[Finding]) -> Fault | None:
         reopened_at = finding.reopened_at  # type: ignore[attr-defined]
-        went_on_until = _end_of_successors(finding, others)
+        went_on_until = _end_of_successors(finding, others, history)
         not_before = max(to_micros(reopened_at) if reopened_at else 0, went_on_until)
         if finding.kind == Finding.Kind.OPPORTUNITY:
             fault = self._fixed_step(place, history, finding.cause, not_before)
@@ -177,15 +180,16 @@ class Review:
         start, end = day - BASELINE_HOURS, min(day + 48, self._end)
         stretches = [(24, self._start, start), (1, start, end), (24, end, self._end)]
         found = ledgers.read([self._project_id], stretches)[self._project_id]
-        return History([one for one in found if place_of(one) == place]).without_bystanders(cause)
+        return History([one for one in found if place_of(one) == place]).without_bystanders(cause, self._has_calls)
 
 
-def _end_of_successors(finding: Finding, others: Sequence[Finding]) -> int:
+def _end_of_successors(finding: Finding, others: Sequence[Finding], history: History) -> int:
     """Its cause may have gone on under another subject as it ended under this one, as when a tool is renamed."""
     end = finding.last_seen
     for other in sorted((one for one in others if one.cause == finding.cause), key=attrgetter("first_seen")):
         if _midway(finding) < other.first_seen <= end + _SUCCESSION and _midway(other) > finding.last_seen:
-            end = max(end, other.last_seen)
+            between = history.calls_since(to_micros(end)) - history.calls_since(to_micros(other.first_seen))
+            end = max(end, other.last_seen) if between < _CALLS_BETWEEN else end
     return to_micros(end) if end > finding.last_seen else 0
 
 
@@ -197,9 +201,12 @@ def _under_its_tags(
     finding: Finding, earlier: list[Sampled], after: list[Sampled]
 ) -> tuple[list[Sampled], list[Sampled]]:
     """A fault that one customer's calls had, while others' ran beside them, is not fixed when that customer leaves."""
-    first = to_micros(finding.first_seen)
+    first, midway = (
+        to_micros(finding.first_seen),
+        to_micros(_midway(finding)),
+    )  # its fix may roll out in the second half
     own = chances.sets_with_its_tags(finding, {one.tag_set for one in (*earlier, *after)})
-    during = [one.tag_set in own for one in earlier if one.micros >= first]
+    during = [one.tag_set in own for one in earlier if first <= one.micros <= midway]
     if sum(during) >= _MOSTLY * len(during):  # such a tag may as well name the version that had it
         return earlier, after
     return [one for one in earlier if one.tag_set in own], [one for one in after if one.tag_set in own]

@@ -64,6 +64,10 @@ def sets_with_its_tags(finding: Finding, tag_sets: set[int | None]) -> set[int |
     return tag_sets
 
 
+def has_calls(project_id: int, ledger: Ledger, times: range) -> bool:
+    return bool(_calls(project_id, ledger, times).order_by("charted_micros").values_list("pk")[:1])
+
+
 def count_after(project_id: int, ledger: Ledger, micros: int) -> int:
     return _calls(project_id, ledger, range(micros + 1, ledger.last_micros + 1)).count()
 

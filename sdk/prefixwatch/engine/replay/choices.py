@@ -117,6 +117,7 @@ def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:
     """By calls or else by waste, as just after a release has lost its breakpoints."""
     unmarked, policies = POLICIES.index(Policy(NONE, NONE)), account.policies
     waste = (row[unmarked] - row[POLICIES.index(account.sent)]) * policies[unmarked] / (sum(policies) or 1)
+    waste = min(waste, row[AS_SENT] - row[POLICIES.index(account.sent)])  # they may be too small to cache
     return account.sent == (NONE, NONE) or 0 < row[AS_SENT] - min(row[:AS_SENT]) < 2 * waste
 
 

@@ -23,7 +23,10 @@ _REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _STRAY, _MOSTLY = 0.05, 0.8
 _MOST_ERAS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 6, 5, 30
+_MOST_PROBES = 9
 _NOBODY = Bystanders()
+_HasCalls = Callable[[Ledger, range], bool]
+"""Whether any of a ledger's calls was sent within these times."""
 
 
 class History:
@@ -39,7 +42,7 @@ class History:
         in_text = {cause for ledger in self.ledgers for bills in ledger.bills for cause in bills.causes}
         return in_text | {cause for cause, _, _ in self._eras}
 
-    def without_bystanders(self, cause: str) -> "History":
+    def without_bystanders(self, cause: str, has_calls: _HasCalls) -> "History":
         """The calls by which a fix of this cause is proved."""
         faulty = (
             self._showing(cause) if cause in POLICY_CAUSES else [one for one in self.ledgers if has_cause(one, cause)]
@@ -47,12 +50,12 @@ class History:
         if not faulty:
             return self
         releases = {one.release for one in faulty}
-        models = _alongside(faulty, [one for one in self.ledgers if one.release in releases], attrgetter("model"))
+        same = [one for one in self.ledgers if one.release in releases]
+        models = _alongside(faulty, same, attrgetter("model"), has_calls)
         # A release that began later may be the fix.
         older = {one.release for one in self.ledgers if one.first_micros < faulty[0].first_micros}
-        found = Bystanders(
-            models, _alongside(faulty, [one for one in self.ledgers if one.release in older], attrgetter("release"))
-        )
+        earlier = [one for one in self.ledgers if one.release in older]
+        found = Bystanders(models, _alongside(faulty, earlier, attrgetter("release"), has_calls))
         return History(self.ledgers, found) if found != self._bystanders else self
 
     def since(self, micros: int) -> list[Ledger]:
@@ -229,19 +232,30 @@ def _ways(ledger: Ledger) -> list[int]:
 
 
 def _alongside(
-    faulty: Sequence[Ledger], others: Sequence[Ledger], label_of: Callable[[Ledger], str]
+    faulty: Sequence[Ledger], others: Sequence[Ledger], label_of: Callable[[Ledger], str], has_calls: _HasCalls
 ) -> tuple[str, ...]:
-    """The labels that no faulty ledger has, and whose calls went on during most of those."""
+    """The labels that no faulty ledger has, and whose calls went on in the middle of most of those."""
     own, by_label = set(map(label_of, faulty)), defaultdict(list)
     for ledger in others:
         if label_of(ledger) not in own:
             by_label[label_of(ledger)].append(ledger)
+    middles = [
+        range(one.first_micros + quarter, one.last_micros - quarter + 1)
+        for one in faulty[:: len(faulty) // _MOST_PROBES + 1]
+        for quarter in [(one.last_micros - one.first_micros) // 4]
+    ]
 
-    def overlaps(one: Ledger, ledgers: Sequence[Ledger]) -> bool:
-        return any(one.first_micros <= other.last_micros and other.first_micros <= one.last_micros for other in ledgers)
+    def goes_on(ledger: Ledger, times: range) -> bool:
+        """A ledger also spans a pause, such as that between a deploy and its rollback. A sparse one cannot show it."""
+        if ledger.last_micros < times.start or ledger.first_micros >= times.stop:
+            return False
+        expected = ledger.calls * (_share_after(ledger, times.start) - _share_after(ledger, times.stop))
+        return expected < _FEWEST_CALLS or has_calls(ledger, times)
 
     return tuple(
-        sorted(name for name, its in by_label.items() if 2 * sum(overlaps(one, its) for one in faulty) > len(faulty))
+        label
+        for label, its in sorted(by_label.items())
+        if 2 * sum(any(goes_on(one, times) for one in its) for times in middles) > len(middles)
     )
 
 

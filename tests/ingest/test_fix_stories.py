@@ -8,13 +8,15 @@ from pytest import approx
 from ingest import queries
 from ingest.queries import Scope
 from tests.replay.reference import LONG, plan_of, prose
-from tests.support.fixes import HEALTHY, with_faults
+from tests.support.fixes import BEGINS, HEALTHY, with_faults
 from tests.support.store import store
 from tests.support.story import story
 
 CLOCK, VARYING = with_faults("system.volatile"), with_faults("varying_first")
 UNMARKED, OTHERS = replace(HEALTHY, shared=None, end=None), replace(HEALTHY, seed=1)
 SLOW = replace(HEALTHY, pause=900, apart=200)
+MIDNIGHT = -48 - BEGINS.hour
+"""In hours of the story: so long ago that its ledgers are read by the day."""
 either_fault = pytest.mark.parametrize("faulty", [CLOCK, UNMARKED], ids=["clock", "no breakpoint"])
 
 
@@ -145,3 +147,79 @@ def test_breakpoints_that_a_release_loses_are_one_finding_from_its_first_hour_un
     assert list(project.findings.exclude(cause="expired").values_list("cause", "status")) == [
         ("no_breakpoint", "fixed")
     ]
+
+
+def lasting(workload, hours, hourly):
+    return replace(workload, conversations=int(hours * hourly), apart=3600 / hourly)
+
+
+def at_once(sent):
+    return sorted((one for part in sent for one in part), key=lambda one: one["time"])
+
+
+def mended_by(faulty, earlier, last, *labels):
+    """The story that ends with a healthy phase, and what that phase saved."""
+    release, start, hours, hourly = last
+    sent, bills = story(*earlier, (lasting(HEALTHY, hours, hourly), release, start, *labels))
+    _, with_fault = story(*earlier, (lasting(faulty, hours, hourly), release, start, *labels))
+    return sent, sum(with_fault) - sum(bills)
+
+
+@either_fault
+def test_a_rollback_within_the_hour_is_a_fix(project, faulty):
+    earlier = (lasting(HEALTHY, 2.1, 24), "v1", 0), (lasting(faulty, 0.6, 24), "v2", 2.15)
+    sent, saved = mended_by(faulty, earlier, ("v1", 2.8, 4, 24))
+    fixed, realised, _ = outcome(project, at_once(sent))
+    assert (len(fixed), realised) == (1, approx(saved, rel=0.1))
+
+
+@either_fault
+def test_an_imported_rollback_within_the_day_is_a_fix(project, faulty):
+    earlier = (lasting(HEALTHY, 7, 6), "v1", MIDNIGHT + 1), (lasting(faulty, 3, 12), "v2", MIDNIGHT + 9)
+    sent, saved = mended_by(faulty, earlier, ("v1", MIDNIGHT + 13, 60, 2))
+    fixed, realised, _ = outcome(project, at_once(sent))
+    assert (len(fixed), realised) == (1, approx(saved, rel=0.1))
+
+
+@either_fault
+def test_an_imported_fix_that_rolls_out_with_a_new_model_is_a_fix(project, faulty):
+    sent, saved = mended_by(faulty, [(lasting(faulty, 8.3, 6), "", MIDNIGHT + 1)], ("", MIDNIGHT + 9, 60, 3))
+    fixed, realised, _ = outcome(project, at_once([sent[0], on_another_model(sent[1])]))
+    assert (len(fixed), realised) == (1, approx(saved, rel=0.1))
+
+
+@pytest.mark.parametrize(
+    ("main", "small", "cause"),
+    [
+        (replace(SLOW, conversations=30), 20, "expired"),
+        (replace(HEALTHY, end=None, conversations=30, turns=8), 60, "misplaced_breakpoint"),
+    ],
+    ids=["ttl", "history"],
+)
+def test_calls_too_small_to_cache_do_not_rename_the_step(main, small, cause):
+    titles = replace(UNMARKED, seed=3, turns=1, system=600, tools=0, conversations=small, apart=90)
+    sent, _ = story((main, "v1", 0), (titles, "v1", 0.01))
+    assert [step.cause for step in plan_of(at_once(sent)).steps] == [cause]
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_another_tool_that_breaks_hours_later_does_not_undo_a_fix(project, live):
+    def run(mended_from):
+        def edit(phase, time, tools, *rest):
+            alpha = f"alpha run at {time * (phase < mended_from):.2f} {prose('t', 300)}"
+            return [*tools, alpha, f"beta run at {time * (phase >= 8):.2f} {prose('u', 300)}"], *rest
+
+        return story(*[(HEALTHY, f"v{(hour >= 2) + (hour >= 8)}", hour) for hour in range(10)], edit=edit)
+
+    (sent, bills), (_, with_fault) = run(2), run(99)
+    fixed, realised, _ = outcome(project, *(sent if live else [at_once(sent)]))
+    saved = sum(with_fault) - sum(bills)
+    assert fixed == ["tools.volatile"]
+    # An import cannot record a fix that has been undone by its end, here that of the drift, and so gives less.
+    assert realised == approx(saved, rel=0.15) if live else 0.75 * saved < realised <= saved
+
+
+def test_a_build_tag_does_not_block_a_fix_that_rolls_out_slowly(project):
+    old, new = ({"tags": {"build": build}} for build in "12")
+    sent, _ = mended_by(CLOCK, [(lasting(CLOCK, 3, 12), "", 0, old)], ("", 2, 4, 12), new)
+    assert outcome(project, at_once(sent))[0] == ["system.volatile"]
