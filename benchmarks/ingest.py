@@ -76,13 +76,13 @@ class Bench:
             self.storage.run("VACUUM ingest_inboxbatch")
             self.storage.run("CHECKPOINT")
 
-    def cpu_for(self, endpoint: str, bodies: Bodies) -> float:
+    def cpu_for(self, endpoint: str, bodies: Iterable[tuple[int, bytes]]) -> float:
         before = self.cpu()
         self.send(endpoint, bodies)
         self.settle()
         return self.cpu() - before
 
-    def cpu_with_replay(self, endpoint: str, bodies: Bodies) -> tuple[float, float]:
+    def cpu_with_replay(self, endpoint: str, bodies: Iterable[tuple[int, bytes]]) -> tuple[float, float]:
         """Until the calls are charted, and until they are replayed too. Left alone, the replay may rest for minutes."""
         self.storage.finish_replay()
         self.storage.put_off_replay()
@@ -90,17 +90,15 @@ class Bench:
         self.storage.finish_replay()
         return until_charted, self.cpu() - before
 
-    def paced(self, seconds: int) -> tuple[list[float], float]:
-        """For each batch, the time from sending it until it is in the rollups; and calls per CPU-second."""
+    def delays(self, seconds: int) -> list[float]:
+        """For each batch, the time from sending it until it is in the rollups."""
         bodies, due, delays = list(self.batches(_PACE * seconds)), [], []
-        before, first = self.cpu(), self.sent
+        first = self.sent
 
         def send_on_time() -> None:
             started = time.monotonic()
-            for calls, body in bodies:
-                moment = started + (self.sent - first) / _PACE
-                time.sleep(max(0, moment - time.monotonic()))
-                due.append((self.sent + calls, moment))
+            for calls, body in at_pace(bodies):
+                due.append((self.sent + calls, started + (self.sent - first) / _PACE))
                 self.send("batches", [(calls, body)])
 
         (sender := threading.Thread(target=send_on_time)).start()
@@ -109,7 +107,7 @@ class Bench:
             analysed = self.project.status()["analysed"]  # which is committed together with the rollups
             delays += [time.monotonic() - moment for total, moment in due[len(delays) :] if total <= analysed]
         sender.join()
-        return delays, (self.sent - first) / (self.cpu() - before)
+        return delays
 
     def cpu(self) -> float:
         return cpu_seconds(*self.roots)
@@ -128,21 +126,33 @@ class Bench:
         return self._clock - span
 
 
+def at_pace(bodies: Bodies) -> Iterator[tuple[int, bytes]]:
+    moment = time.monotonic()
+    for calls, body in bodies:
+        time.sleep(max(0, moment - time.monotonic()))
+        yield calls, body
+        moment += calls / _PACE
+
+
 def measure(bench: Bench, calls: int) -> None:
     def report(what: str, rate: float) -> None:
         print(f"{what:<28}{rate:>8,.0f} calls per CPU-second, {floor_rate / rate:.2f} times the floor's cost")
+
+    def report_batches(what: str, bodies: Iterable[tuple[int, bytes]]) -> None:
+        first = bench.sent
+        until_charted, in_all = bench.cpu_with_replay("batches", bodies)
+        report(what, (bench.sent - first) / in_all)
+        print(f"{'  the replay adds':<28}{in_all / until_charted - 1:>8.0%}")
 
     floor_rate = len(bench.rounds.lines) / workload.floor(bench.rounds.lines)
     print(f"{'Floor':<28}{floor_rate:>8,.0f} calls per CPU-second")
     bench.cpu_for("batches", list(bench.batches(1)))
     print(f"{'Memory, idle':<28}{bench.megabytes():>8,.0f} MB")
     size, first = bench.disk(), bench.sent
-    until_charted, in_all = bench.cpu_with_replay("batches", list(bench.batches(calls)))
-    report("Batches of 100", (bench.sent - first) / in_all)
-    report("  before their replay", (bench.sent - first) / until_charted)
+    report_batches("Batches of 100", list(bench.batches(calls)))
     print(f"{'Disk':<28}{(bench.disk() - size) / (bench.sent - first):>8,.0f} bytes a call")
-    delays, rate = bench.paced(20)
-    report(f"Batches at {_PACE} a second", rate)
+    report_batches(f"Batches at {_PACE} a second", at_pace(list(bench.batches(calls))))
+    delays = bench.delays(20)
     print(f"{'  delay until charted':<28}{statistics.median(delays):>8.2f} s median, {max(delays):.2f} s at most")
     for what, pack in (("Raw exchanges", bytes), ("Raw exchanges, gzipped", compress)):
         bodies = [(count, pack(body)) for count, body in bench.exchanges()]
