@@ -36,8 +36,8 @@ _DICTIONARY = (
 )
 """What calls commonly hold, as MessagePack. It takes a quarter off them. Another dictionary needs another layout."""
 _SEPARATOR = "\x1f"
-_STRETCH = 16
-"""Blocks in a stored stretch of history. The last, shorter stretch stays with its call."""
+_STRETCH, _SHORT_STRETCH = 16, 8
+"""Blocks in a stored stretch of history, of which the last may be short. The rest stay with their call."""
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -136,12 +136,13 @@ class Packer:
         self._digests: dict[tuple[Section, tuple[Tool, ...] | tuple[Block, ...]], int] = {}
 
     def pack(self, call: Fingerprint) -> Packed:
-        whole = len(call.history) - len(call.history) % _STRETCH
+        whole = len(call.history) - len(call.history) % _SHORT_STRETCH
+        stretches = [call.history[at : min(at + _STRETCH, whole)] for at in range(0, whole, _STRETCH)]
         skeleton = Skeleton(
             replace(call, id=id_of(call.id), tools=(), system=(), history=call.history[whole:]),
             self._add("tools", call.tools),
             self._add("system", call.system),
-            tuple([self._add("history", call.history[at : at + _STRETCH]) for at in range(0, whole, _STRETCH)]),
+            tuple([self._add("history", stretch) for stretch in stretches]),
         )
         levels = [self.parts[digest].text_level for digest in skeleton.digests]
         return Packed(max(section_level("history", skeleton.call.history), *levels), _seal(_encode(skeleton)))

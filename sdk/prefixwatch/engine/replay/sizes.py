@@ -1,5 +1,7 @@
 """How many tokens lie before each place in a prompt, learnt from reported usage wherever it can tell."""
 
+from functools import lru_cache
+
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from prefixwatch.engine.cache import CacheUsage, Point
@@ -32,6 +34,15 @@ class Head:
         """Where a breakpoint after all of it stands."""
 
 
+@lru_cache(maxsize=256)
+def _head_tokens(head: float, short_bytes: float, short_tokens: int, long_bytes: float, long_tokens: int) -> float:
+    """From the history's bytes and the input tokens of the shortest and the longest call with this head."""
+    tokens = guess = short_tokens * head / max(1, head + short_bytes)
+    if long_bytes - short_bytes >= max(_SMALLEST_SPREAD, short_bytes / 4):
+        tokens = short_tokens - short_bytes * (long_tokens - short_tokens) / (long_bytes - short_bytes)
+    return min(max(tokens, guess / 2), guess * 2, short_tokens)
+
+
 class Sizes:
     """A *weight* is a count of bytes, in which those of tools count by their density."""
 
@@ -60,14 +71,7 @@ class Sizes:
         """Takes the head's size from a breakpoint at its end, or else from how calls with it grow."""
         if not (known := memory.heads.get(self._head.loose_key)) or self.usage.call.continues_state:
             return
-        (short_bytes, short_tokens), (long_bytes, long_tokens), shown = known
-        tokens: float = shown
-        if not shown:
-            tokens = guess = short_tokens * self.head / max(1, self.head + short_bytes)
-            if long_bytes - short_bytes >= max(_SMALLEST_SPREAD, short_bytes / 4):
-                tokens = short_tokens - short_bytes * (long_tokens - short_tokens) / (long_bytes - short_bytes)
-            tokens = min(max(tokens, guess / 2), guess * 2, short_tokens)
-        self.head_tokens = min(tokens, self.total)
+        self.head_tokens = min(known[2] or _head_tokens(self.head, *known[0], *known[1]), self.total)
 
     def tokens(self, weight: float) -> int:
         if weight <= self.head:
