@@ -11,14 +11,21 @@ from django.db.models import Max
 from msgspec.structs import replace
 
 from ingest.dimensions import OTHER
-from ingest.models import Call, Finding, Fix
+from ingest.models import Call, Finding, Fix, Project
 from ingest.models.packing import pack
 from ingest.processing import steps
 from ingest.processing.findings import is_being_replaced, reopen
 from ingest.storage import chances, ledgers
 from ingest.storage.chances import Sampled
 from ingest.storage.fixes import Place, place_of
-from prefixwatch.engine import BASELINE_HOURS, History, has_become_seldom, has_cause, has_had_its_chances
+from prefixwatch.engine import (
+    BASELINE_HOURS,
+    History,
+    has_become_seldom,
+    has_cause,
+    has_had_its_chances,
+    has_merely_left,
+)
 from prefixwatch.schema.causes import SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import Ledger
@@ -127,8 +134,18 @@ class Review:
         return fault and fault.not_fixed_before(not_before)
 
     def _fixed_step(self, place: Place, history: History, cause: str, not_before: int) -> Fault | None:
-        rough = history.fixed_step(cause, not_before)
-        return rough and self._by_hour(place, cause, rough.last_seen_micros).fixed_step(cause, not_before)
+        if not (rough := history.fixed_step(cause, not_before)):
+            return None
+        history = self._by_hour(place, cause, rough.last_seen_micros)
+        fault = history.fixed_step(cause, not_before)
+        return None if fault and self._has_merely_left(history, fault) else fault
+
+    def _has_merely_left(self, history: History, fault: Fault) -> bool:
+        first, last = min(one.first_micros for one in fault.baseline), fault.last_seen_micros
+        first_half = range(first, (first + last) // 2 + 1)  # its fix may roll out in the second
+        before = chances.first_calls(Project.objects.get(pk=self._project_id), fault.baseline, first_half)
+        after = chances.tags_of_some(self._project_id, history.since(last), range(last + 1, sys.maxsize))
+        return has_merely_left(fault.cause, before, after)
 
     def _made_seldom(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
         if not (fault := self._fixed_step(place, history, finding.cause, not_before)):

@@ -1,19 +1,24 @@
-"""Stored calls as chances for a break, drift or violation to show."""
+"""Stored calls as chances for a fault to show."""
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from functools import reduce
+from itertools import chain, islice
+from math import ceil
+from operator import attrgetter, or_
 from typing import NamedTuple
 
 from django.db.models import BinaryField, Case, Q, QuerySet, When
 
 from ingest.dimensions import SERIES_LABELS
-from ingest.models import Call, Finding, Series, tag_id
+from ingest.models import Call, Finding, Project, Series, tag_id
 from ingest.models.packing import unpack_named_result, unpack_names, view_result
-from ingest.storage import sql
-from prefixwatch.engine import FEWEST_AFFECTED, SeenCall
+from ingest.storage import replayed, sql
+from prefixwatch.engine import FEWEST_AFFECTED, Judged, SeenCall
 from prefixwatch.schema.ledger import Ledger
+from prefixwatch.schema.result import Result
 
-_SAMPLE, _MOST_LEDGERS, _MOST_COMPARED = 3000, 100, 300
+_SAMPLE, _MOST_LEDGERS, _MOST_COMPARED, _MOST_REPLAYED = 3000, 100, 300, 2000
+_labels = attrgetter(*SERIES_LABELS)
 
 
 class Sampled(NamedTuple):
@@ -45,6 +50,22 @@ def sample(finding: Finding, ledgers: Sequence[Ledger], times: range) -> list[Sa
     return sorted(set(found))
 
 
+def first_calls(project: Project, ledgers: Sequence[Ledger], times: range) -> list[tuple[Judged, Result]]:
+    """Of the ledgers' series within these times, in a row, as the replay takes them."""
+    series = reduce(or_, {_labels(one): _series(project.pk, one) for one in ledgers}.values())
+    calls = project.calls.filter(series__in=series, charted_micros__gte=times.start, charted_micros__lt=times.stop)
+    places = [*islice(chain.from_iterable(replayed.stretches_of(calls)), _MOST_REPLAYED)]
+    return replayed.Loader(project.pk, project.catalog).load(places)
+
+
+def tags_of_some(project_id: int, ledgers: Sequence[Ledger], times: range) -> list[dict[str, str]]:
+    """Of the ledgers' calls within these times: the same share of each one's, from all over the period."""
+    probed = ledgers[:: -(len(ledgers) // _MOST_LEDGERS + 1)]
+    share = _SAMPLE / sum(one.calls for one in probed)
+    found = (_calls(project_id, one, times).order_by("-charted_micros")[: ceil(share * one.calls)] for one in probed)
+    return [view_result(packed).tags for rows in found for packed in rows.values_list("packed_result", flat=True)]
+
+
 def is_too_rare(finding: Finding) -> bool:
     """Spares the samples. Only a finding with no subject may also show in calls that have another."""
     threads = Call.objects.filter(finding=finding).values_list("thread", flat=True)[:_SAMPLE]
@@ -73,9 +94,14 @@ def count_after(project_id: int, ledger: Ledger, micros: int) -> int:
 
 
 def _calls(project_id: int, ledger: Ledger, times: range) -> QuerySet[Call]:
-    series = Series.objects.filter(project_id=project_id, **{name: getattr(ledger, name) for name in SERIES_LABELS})
     during = max(times.start, ledger.first_micros), min(times.stop - 1, ledger.last_micros)
-    return Call.objects.filter(project_id=project_id, series__in=series, charted_micros__range=during)
+    return Call.objects.filter(
+        project_id=project_id, series__in=_series(project_id, ledger), charted_micros__range=during
+    )
+
+
+def _series(project_id: int, ledger: Ledger) -> QuerySet[Series]:
+    return Series.objects.filter(project_id=project_id, **{name: getattr(ledger, name) for name in SERIES_LABELS})
 
 
 def with_releases_compared(sightings: QuerySet[Call]) -> Iterable[tuple[Call, str, str]]:

@@ -69,6 +69,31 @@ def test_a_customer_that_leaves_has_fixed_nothing_but_one_whose_calls_are_mended
     assert outcome(project, sent[3])[0] == ["system.volatile"]
 
 
+@pytest.mark.parametrize(
+    "faulty", [UNMARKED, VARYING, replace(HEALTHY, shared=LONG, end=LONG)], ids=["unmarked", "varying", "needless hour"]
+)
+@pytest.mark.parametrize("others_are_tagged", [True, False])
+def test_a_customer_that_leaves_has_carried_out_no_step(project, faulty, others_are_tagged):
+    a, b = (
+        {"tags": {"customer": "a", "team": "mail"}},
+        {"tags": {"customer": "b", "team": "mail"} if others_are_tagged else {}},
+    )
+    before = (lasting(faulty, 2, 30), "v1", 0, a), (lasting(OTHERS, 4, 12), "v1", 0.001, b)
+    sent, _ = story(*before, (lasting(HEALTHY, 2, 30), "v1", 4, a))
+    fixed, realised, steps = outcome(project, at_once(sent[:2]))
+    assert (fixed, realised) == ([], 0) and steps
+    assert outcome(project, sent[2])[0] == list(steps)
+
+
+@pytest.mark.parametrize("faulty", [UNMARKED, VARYING], ids=["unmarked", "varying"])
+def test_a_step_is_carried_out_though_a_customer_leaves_with_it(project, faulty):
+    a, b = ({"tags": {"customer": name}} for name in "ab")
+    earlier = (lasting(faulty, 2, 30), "v1", 0, a), (lasting(faulty, 2, 12), "v1", 0.001, b)
+    sent, saved = mended_by(faulty, earlier, ("v1", 2.1, 3, 12), b)
+    fixed, realised, _ = outcome(project, at_once(sent))
+    assert (len(fixed), realised) == (1, approx(saved, rel=0.15))
+
+
 def test_a_tag_that_names_the_version_does_not_keep_a_fix_from_being_proved(project):
     phases = [
         (one, "", hour, {"tags": {"build": str(hour)}}) for hour, one in enumerate([HEALTHY, CLOCK, HEALTHY, HEALTHY])
@@ -165,6 +190,23 @@ def mended_by(faulty, earlier, last, *labels):
     return sent, sum(with_fault) - sum(bills)
 
 
+@pytest.mark.parametrize(
+    "faulty",
+    [CLOCK, UNMARKED, VARYING, replace(HEALTHY, shared=LONG, end=LONG)],
+    ids=["clock", "unmarked", "varying", "needless hour"],
+)
+@pytest.mark.parametrize("hourly", [15, 60])
+def test_a_fix_saves_nothing_on_the_share_of_calls_that_never_had_the_fault(project, faulty, hourly):
+    earlier = (
+        (lasting(faulty, 2, 30), "v1", 0),
+        (lasting(OTHERS, 2, hourly), "v1", 0.001),
+        (lasting(OTHERS, 3, hourly), "v2", 2.1),
+    )
+    sent, saved = mended_by(faulty, earlier, ("v2", 2.101, 3, 30))
+    fixed, realised, _ = outcome(project, at_once(sent))
+    assert (len(fixed), realised) == (1, approx(saved, rel=0.1))
+
+
 @either_fault
 def test_a_rollback_within_the_hour_is_a_fix(project, faulty):
     earlier = (lasting(HEALTHY, 2.1, 24), "v1", 0), (lasting(faulty, 0.6, 24), "v2", 2.15)
@@ -219,7 +261,8 @@ def test_another_tool_that_breaks_hours_later_does_not_undo_a_fix(project, live)
     assert realised == approx(saved, rel=0.15) if live else 0.75 * saved < realised <= saved
 
 
-def test_a_build_tag_does_not_block_a_fix_that_rolls_out_slowly(project):
+@either_fault
+def test_a_build_tag_does_not_block_a_fix_that_rolls_out_slowly(project, faulty):
     old, new = ({"tags": {"build": build}} for build in "12")
-    sent, _ = mended_by(CLOCK, [(lasting(CLOCK, 3, 12), "", 0, old)], ("", 2, 4, 12), new)
-    assert outcome(project, at_once(sent))[0] == ["system.volatile"]
+    sent, _ = mended_by(faulty, [(lasting(faulty, 3, 12), "", 0, old)], ("", 2, 4, 12), new)
+    assert len(outcome(project, at_once(sent))[0]) == 1

@@ -28,6 +28,7 @@ from prefixwatch.engine.replay import (
     Memory,
     draft_plan,
     has_cause,
+    has_merely_left,
     in_stretches,
     make_plan,
     mended,

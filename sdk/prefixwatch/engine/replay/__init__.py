@@ -1,9 +1,10 @@
 """What would the same traffic have cost after a change?
 
 `stretches` replays calls into ledgers, which hold their bill under every repair and policy. `planner` picks from those.
-`fixes` finds the steps that have been carried out, and `realised` what they have saved.
+`fixes` finds the steps that have been carried out, unless `departures` objects, and `realised` what they have saved.
 """
 
+from prefixwatch.engine.replay.departures import has_merely_left
 from prefixwatch.engine.replay.fixes import BASELINE_HOURS, History, has_cause
 from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.merging import merged
@@ -19,6 +20,7 @@ __all__ = [
     "Memory",
     "draft_plan",
     "has_cause",
+    "has_merely_left",
     "in_stretches",
     "make_plan",
     "mended",

@@ -19,7 +19,7 @@ from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, 
 from prefixwatch.times import HOUR_MICROS
 
 BASELINE_HOURS = 7 * 24
-_REMAINDER = 0.25
+REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _STRAY, _MOSTLY = 0.05, 0.8
 _MOST_ERAS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 6, 5, 30
@@ -112,7 +112,7 @@ class History:
         last_seen = max(last, self._last_under_policy_of(baseline) if cause in POLICY_CAUSES else 0)
         *earlier, final = baseline
         goes_on = any(one.release == final.release for one in self.since(last))
-        if earlier and goes_on and _weight([final], cause) < _MOSTLY * _weight(earlier, cause):
+        if earlier and goes_on and weight_in([final], cause) < _MOSTLY * weight_in(earlier, cause):
             baseline, last = earlier, max(one.last_micros for one in earlier)  # the fix came within the final hour
         quiet_since = max(last_seen, not_before)
         if not (after := self.since(quiet_since)):
@@ -137,9 +137,9 @@ class History:
         """When a step that had been carried out showed again."""
         later = [one for one in self.ledgers if one.first_micros > fault.last_seen_micros and not is_excused(one)]
         news = History(later)._showing(fault.cause)
-        is_back = _weight(news, fault.cause) > _REMAINDER * weight_of(fault) or (
+        is_back = weight_in(news, fault.cause) > REMAINDER * weight_of(fault) or (
             Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
-            and _per_opening(news, fault.cause) > _REMAINDER * _per_opening(fault.baseline, fault.cause)
+            and _per_opening(news, fault.cause) > REMAINDER * _per_opening(fault.baseline, fault.cause)
         )
         return news[0].first_micros if is_back and _calls(news) >= _FEWEST_CALLS else None
 
@@ -159,17 +159,17 @@ class History:
             for ledger in self.ledgers:
                 if has_cause(ledger, cause) and _worth([ledger], cause) > WORTHWHILE * ledger.spent_usd:
                     releases[ledger.release].append(ledger)
-            eras = [(_weight(own, cause), own) for own in releases.values()]
+            eras = [(weight_in(own, cause), own) for own in releases.values()]
             if cause in SELDOM_CAUSES:  # a release may go on with the little that is left
                 eras = [
-                    (share, [one for one in era if _weight([one], cause) >= _REMAINDER * share]) for share, era in eras
+                    (share, [one for one in era if weight_in([one], cause) >= REMAINDER * share]) for share, era in eras
                 ]
         most = max((share for share, _ in eras), default=0)
-        least_per_opening = _REMAINDER * max((_per_opening(era, cause) for _, era in eras), default=0)
+        least_per_opening = REMAINDER * max((_per_opening(era, cause) for _, era in eras), default=0)
         found = [
             one
             for share, era in eras
-            if share >= _REMAINDER * most or _per_opening(era, cause) > least_per_opening
+            if share >= REMAINDER * most or _per_opening(era, cause) > least_per_opening
             for one in era
         ]
         return sorted(found, key=attrgetter("first_micros"))
@@ -274,7 +274,7 @@ def _worth(ledgers: Sequence[Ledger], cause: str) -> float:
     return _worth_in(Account(ledgers), cause)
 
 
-def _weight(ledgers: Sequence[Ledger], cause: str) -> float:
+def weight_in(ledgers: Sequence[Ledger], cause: str) -> float:
     """A step's worth, apart from the number, sizes and prices of the calls."""
     return _worth(ledgers, cause) / (sum(one.premiums[0] for one in ledgers) or 1)
 

@@ -43,6 +43,7 @@ class Counterfactual:
         in_text = [fault for fault in faults if fault.policy is None]
         self._repairs = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
+        self._old_policies = _old_policies(in_policy, self._repairs)
         self._advised = POLICIES[in_policy[-1].policy or 0] if in_policy else None
         self._lost = [(fault, _lost_shares(fault, in_text[:place])) for place, fault in enumerate(in_text)]
         self._lost += [(fault, _out_of_place(fault, self._repairs)) for fault in in_policy[:1]]
@@ -55,17 +56,22 @@ class Counterfactual:
         An hour may hold calls from before a fix, or from after its cause came `back`. What those lost is no saving.
         """
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
-        column, whole, saving = AS_SENT, Account([ledger]), 0.0
-        if self._policy and self._advised:  # a breakpoint that has been lost since would have been lost anyway
-            marks = zip(self._policy, self._advised, whole.sent, strict=True)
-            column = POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
+        whole, saving = Account([ledger]), 0.0
+        columns = [(self._column(old, whole.sent), share) for old, share in self._old_policies]
+        columns.append((AS_SENT, 1 - sum(share for _, share in columns)))
         exposed = [(exposure(fault.cause, fault.baseline, ledger), shares) for fault, shares in self._lost]
         for situation in _SITUATIONS:
             lost = 1 - prod(1 - share * shares[situation] for share, shares in exposed)
             account = whole.within(situation)
             row, premium = account.row(unfixed), _premium([ledger], self._policy or whole.sent, situation)
-            saving += row[column] + lost * row[_READS + column] * premium - account.row(())[AS_SENT]
+            saving += sum(share * (row[column] + lost * row[_READS + column] * premium) for column, share in columns)
+            saving -= account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
+
+    def _column(self, old_policy: Policy, sent: Policy) -> int:
+        """A breakpoint that has been lost since would have been lost anyway."""
+        marks = zip(old_policy, self._advised or sent, sent, strict=True)
+        return POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
 
 
 class Mended(NamedTuple):
@@ -127,6 +133,19 @@ def _lost_shares(fault: Fault, earlier: Sequence[Fault]) -> dict[int, float]:
         if worth := reads * _premium(fault.baseline, whole.sent, situation):
             shares[situation] = max(0, min(1, portion * (before[AS_SENT] - after[AS_SENT]) / worth))
     return dict.fromkeys((OPENS, OPENS_AT_ONCE), shares.get(OPENS, 0.0)) | {CONTINUES: 0.0} | shares
+
+
+def _old_policies(faults: Sequence[Fault], repairs: set[str]) -> list[tuple[Policy, float]]:
+    """Each with the share of the bill that would still follow it. Some calls may have had the new one all along."""
+    found, left = [], 1.0
+    for fault in faults:
+        account = Account(fault.baseline)
+        row, old, new = account.row(repairs), POLICIES.index(account.sent), fault.policy or 0
+        is_mixed = account.policies[old] < sum(account.policies) and row[old] != row[new]
+        share = max(0, min(1, (row[AS_SENT] - row[new]) / (row[old] - row[new]))) if is_mixed else 1
+        found.append((account.sent, left * share))
+        left *= 1 - share
+    return found
 
 
 def _out_of_place(fault: Fault, repairs: set[str]) -> dict[int, float]:
