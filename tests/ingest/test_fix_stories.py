@@ -15,6 +15,9 @@ from tests.support.story import story
 CLOCK, VARYING = with_faults("system.volatile"), with_faults("varying_first")
 UNMARKED, OTHERS = replace(HEALTHY, shared=None, end=None), replace(HEALTHY, seed=1)
 SLOW = replace(HEALTHY, pause=900, apart=200)
+HOURLONG = replace(HEALTHY, shared=LONG, end=LONG)
+TITLES = replace(UNMARKED, seed=3, turns=1, system=600, tools=0)
+QUESTIONS = replace(HEALTHY, seed=4, turns=1, end=None)
 MIDNIGHT = -48 - BEGINS.hour
 """In hours of the story: so long ago that its ledgers are read by the day."""
 either_fault = pytest.mark.parametrize("faulty", [CLOCK, UNMARKED], ids=["clock", "no breakpoint"])
@@ -69,9 +72,7 @@ def test_a_customer_that_leaves_has_fixed_nothing_but_one_whose_calls_are_mended
     assert outcome(project, sent[3])[0] == ["system.volatile"]
 
 
-@pytest.mark.parametrize(
-    "faulty", [UNMARKED, VARYING, replace(HEALTHY, shared=LONG, end=LONG)], ids=["unmarked", "varying", "needless hour"]
-)
+@pytest.mark.parametrize("faulty", [UNMARKED, VARYING, HOURLONG], ids=["unmarked", "varying", "needless hour"])
 @pytest.mark.parametrize("others_are_tagged", [True, False])
 def test_a_customer_that_leaves_has_carried_out_no_step(project, faulty, others_are_tagged):
     a, b = (
@@ -190,21 +191,32 @@ def mended_by(faulty, earlier, last, *labels):
     return sent, sum(with_fault) - sum(bills)
 
 
-@pytest.mark.parametrize(
-    "faulty",
-    [CLOCK, UNMARKED, VARYING, replace(HEALTHY, shared=LONG, end=LONG)],
-    ids=["clock", "unmarked", "varying", "needless hour"],
-)
-@pytest.mark.parametrize("hourly", [15, 60])
-def test_a_fix_saves_nothing_on_the_share_of_calls_that_never_had_the_fault(project, faulty, hourly):
-    earlier = (
-        (lasting(faulty, 2, 30), "v1", 0),
-        (lasting(OTHERS, 2, hourly), "v1", 0.001),
-        (lasting(OTHERS, 3, hourly), "v2", 2.1),
-    )
-    sent, saved = mended_by(faulty, earlier, ("v2", 2.101, 3, 30))
-    fixed, realised, _ = outcome(project, at_once(sent))
-    assert (len(fixed), realised) == (1, approx(saved, rel=0.1))
+MIXES = {
+    "clock, chats": (CLOCK, HEALTHY, OTHERS, 15),
+    "varying, chats": (VARYING, HEALTHY, OTHERS, 60),
+    "unmarked, fewer chats": (UNMARKED, HEALTHY, OTHERS, 15),
+    "unmarked, more chats": (UNMARKED, HEALTHY, OTHERS, 60),
+    "unmarked, titles": (UNMARKED, HEALTHY, TITLES, 200),
+    "needless hour, chats": (HOURLONG, HEALTHY, OTHERS, 15),
+    "needless hour, titles": (HOURLONG, HEALTHY, TITLES, 200),
+    "history, titles": (replace(HEALTHY, end=None, turns=8), replace(HEALTHY, turns=8), TITLES, 300),
+    "history, few questions": (replace(HEALTHY, end=None, turns=8), replace(HEALTHY, turns=8), QUESTIONS, 60),
+    "history, many questions": (replace(HEALTHY, end=None, turns=8), replace(HEALTHY, turns=8), QUESTIONS, 400),
+    "short ttl, titles": (SLOW, replace(SLOW, shared=LONG, end=LONG), TITLES, 200),
+    "short ttl, documents": (SLOW, replace(SLOW, shared=LONG, end=LONG), replace(TITLES, question=12000), 50),
+}
+
+
+@pytest.mark.parametrize(("faulty", "mended", "others", "hourly"), MIXES.values(), ids=MIXES)
+def test_a_fix_of_some_of_an_agents_calls_saves_nothing_on_the_others(project, faulty, mended, others, hourly):
+    def ending_with(workload):
+        phases = (faulty, "v1", 0), (workload, "v2", 4)
+        own = [(lasting(one, 2, 24), release, hour) for one, release, hour in phases]
+        return story(*own, *[(lasting(others, 2, hourly), release, hour + 0.001) for _, release, hour in phases])
+
+    (sent, bills), (_, with_fault) = ending_with(mended), ending_with(faulty)
+    fixed, realised, steps = outcome(project, at_once(sent))
+    assert (len(fixed), realised, steps) == (1, approx(sum(with_fault) - sum(bills), rel=0.05), {})
 
 
 @either_fault
@@ -233,13 +245,13 @@ def test_an_imported_fix_that_rolls_out_with_a_new_model_is_a_fix(project, fault
 @pytest.mark.parametrize(
     ("main", "small", "cause"),
     [
-        (replace(SLOW, conversations=30), 20, "expired"),
-        (replace(HEALTHY, end=None, conversations=30, turns=8), 60, "misplaced_breakpoint"),
+        (replace(SLOW, conversations=30), 200, "expired"),
+        (replace(HEALTHY, end=None, conversations=30, turns=8), 600, "misplaced_breakpoint"),
     ],
     ids=["ttl", "history"],
 )
 def test_calls_too_small_to_cache_do_not_rename_the_step(main, small, cause):
-    titles = replace(UNMARKED, seed=3, turns=1, system=600, tools=0, conversations=small, apart=90)
+    titles = replace(TITLES, conversations=small, apart=90)
     sent, _ = story((main, "v1", 0), (titles, "v1", 0.01))
     assert [step.cause for step in plan_of(at_once(sent)).steps] == [cause]
 

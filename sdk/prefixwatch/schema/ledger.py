@@ -11,7 +11,7 @@ from msgspec import Struct
 from prefixwatch.schema.fingerprint import Section
 from prefixwatch.schema.result import Change
 
-LEDGER_VERSION = 5
+LEDGER_VERSION = 6
 NONE, SHORT, LONG = range(3)
 """A breakpoint's TTL: there is no breakpoint, or it has the model's default TTL, or its longer one."""
 OPENS, OPENS_AT_ONCE, CONTINUES = range(3)
@@ -112,7 +112,8 @@ class Ledger(Struct, gc=False):
     """What all the replayed tokens would cost more if they were missed than if they were read, under each TTL."""
     bills: list[Bills] = []
     policies: list[int] = []
-    """How many calls were sent under each of POLICIES."""
+    """The weight of the calls sent under each of POLICIES: 1 for each, and 1 for each token that it could have read.
+    So small or one-off calls, however many, do not hide the breakpoints of the calls that matter."""
     pauses: list[int] = []
     """Within conversations or, for a first call, since its shared text was last sent; counted by PAUSE_LIMITS."""
     passing_notes: int = 0

@@ -13,7 +13,7 @@ from prefixwatch.engine.replay.obstacles import CERTAIN
 from prefixwatch.engine.replay.sharing import Layouts
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.sketches import sketch_of
-from prefixwatch.schema.ledger import PAUSE_LIMITS, POLICIES, Bills, Example, Ledger
+from prefixwatch.schema.ledger import AS_SENT, PAUSE_LIMITS, POLICIES, Bills, Example, Ledger
 from prefixwatch.schema.result import Result
 
 _Rows = list[list[float]]
@@ -57,8 +57,8 @@ class Book:
             predicted, delivered = bill.predicted, bill.read if bill.obstacle else bill.predicted
         error = abs(bill.read - bill.predicted)
         self._replayed.append((prompt.sizes.total, error, predicted, delivered, reach.drops_note, *bill.premiums()))
-        self._rows[bill.causes, reach.situation].append(bill.rows())
-        ledger.policies[bill.place] += 1
+        self._rows[bill.causes, reach.situation].append(rows := bill.rows())
+        ledger.policies[bill.place] += 1 + round(max(rows[-1][AS_SENT + 1 : -1]))
         if reach.pause is not None and prompt.is_timed:
             ledger.pauses[bisect_left(PAUSE_LIMITS, reach.pause)] += 1
         if reach.last_sharer and prompt.usage.needs_breakpoints:

@@ -10,6 +10,8 @@ from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, POLICIES, SHORT, Ledg
 
 WORTHWHILE = 0.005
 """A step must save this share of the bill that remains. Less is within the replay's own error."""
+STRAY = 0.05
+"""Up to this share of calls may have other breakpoints by chance."""
 _FEWEST_CALLS = 4
 """With fewer, a write that nobody read says only that the recording ended."""
 
@@ -22,14 +24,15 @@ class Account:
         self.bills = dict(sorted(added_bills([one for ledger in ledgers for one in ledger.bills]).items()))
         self._summed: dict[frozenset[str], list[float]] = {}
 
-    @property
-    def policies(self) -> list[int]:
-        return [*map(sum, zip([0] * len(POLICIES), *(ledger.policies for ledger in self._ledgers), strict=True))]
+    @cached_property
+    def shares(self) -> list[float]:
+        """Of the calls, by their weight, that were sent under each of POLICIES."""
+        weights = [*map(sum, zip([0] * len(POLICIES), *(ledger.policies for ledger in self._ledgers), strict=True))]
+        return [weight / (sum(weights) or 1) for weight in weights]
 
     @cached_property
     def sent(self) -> Policy:
-        policies = self.policies
-        return POLICIES[policies.index(max(policies))]
+        return POLICIES[self.shares.index(max(self.shares))]
 
     @property
     def causes(self) -> set[str]:
@@ -85,7 +88,7 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
     """`keeps_shared`: agents outside the account read its shared entries, which must therefore stay."""
     repairs = frozenset(cause for cause in account.causes if cause not in excluded)
     least = WORTHWHILE * min(account.row(repairs)[: AS_SENT + 1])
-    sent, is_brief = account.sent, sum(account.policies) < _FEWEST_CALLS
+    sent, is_brief = account.sent, account.calls_with("") < _FEWEST_CALLS
 
     def best(repairs: frozenset[str]) -> tuple[float, Choice]:
         row = account.row(repairs)
@@ -114,9 +117,9 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
 
 
 def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:
-    """By calls or else by waste, as just after a release has lost its breakpoints."""
-    unmarked, policies = POLICIES.index(Policy(NONE, NONE)), account.policies
-    waste = (row[unmarked] - row[POLICIES.index(account.sent)]) * policies[unmarked] / (sum(policies) or 1)
+    """By weight or else by waste, as just after a release has lost its breakpoints."""
+    unmarked = POLICIES.index(Policy(NONE, NONE))
+    waste = (row[unmarked] - row[POLICIES.index(account.sent)]) * account.shares[unmarked]
     waste = min(waste, row[AS_SENT] - row[POLICIES.index(account.sent)])  # they may be too small to cache
     return account.sent == (NONE, NONE) or 0 < row[AS_SENT] - min(row[:AS_SENT]) < 2 * waste
 

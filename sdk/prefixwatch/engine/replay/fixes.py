@@ -9,7 +9,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from prefixwatch.engine.chances import are_enough, outlasts_gaps
-from prefixwatch.engine.replay.choices import WORTHWHILE, Account, choose
+from prefixwatch.engine.replay.choices import STRAY, WORTHWHILE, Account, choose
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
 from prefixwatch.engine.replay.realised import Counterfactual, exposure, weight_of
@@ -21,7 +21,7 @@ from prefixwatch.times import HOUR_MICROS
 BASELINE_HOURS = 7 * 24
 REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
-_STRAY, _MOSTLY = 0.05, 0.8
+_MOSTLY = 0.8
 _MOST_ERAS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 6, 5, 30
 _MOST_PROBES = 9
 _NOBODY = Bystanders()
@@ -109,7 +109,7 @@ class History:
         shown, last = set(map(id, showing)), max(one.last_micros for one in showing)
         around = self.baseline({one.release for one in showing}, showing[0].first_micros, last)
         baseline = [one for one in around if id(one) in shown] if cause in POLICY_CAUSES else around
-        last_seen = max(last, self._last_under_policy_of(baseline) if cause in POLICY_CAUSES else 0)
+        last_seen = max(last, self._last_under_policy_of(baseline, cause) if cause in POLICY_CAUSES else 0)
         *earlier, final = baseline
         goes_on = any(one.release == final.release for one in self.since(last))
         if earlier and goes_on and weight_in([final], cause) < _MOSTLY * weight_in(earlier, cause):
@@ -130,7 +130,7 @@ class History:
         in_place = is_proved_by([one for one in after if one.release in {old.release for old in baseline}])
         fault = replace(self.fault(cause, baseline, last, in_place=in_place), last_seen_micros=last_seen)
         if cause in POLICY_CAUSES:
-            fault = replace(fault, policy=POLICIES.index(Account(after).sent))
+            fault = replace(fault, policy=_new_policy(Account(baseline), Account(after)))
         return fault if fault.promised_usd and _pays(fault, after) and not _is_one_off(fault, baseline) else None
 
     def return_of(self, fault: Fault, is_excused: Callable[[Ledger], bool]) -> int | None:
@@ -157,7 +157,7 @@ class History:
         else:
             releases = defaultdict(list)
             for ledger in self.ledgers:
-                if has_cause(ledger, cause) and _worth([ledger], cause) > WORTHWHILE * ledger.spent_usd:
+                if has_cause(ledger, cause) and _is_worthwhile(ledger, cause):
                     releases[ledger.release].append(ledger)
             eras = [(weight_in(own, cause), own) for own in releases.values()]
             if cause in SELDOM_CAUSES:  # a release may go on with the little that is left
@@ -188,7 +188,7 @@ class History:
             if sum((ledger.release, way) in settled for way in _ways(ledger)) < 2:
                 account = Account([ledger])
                 row = account.row(())
-                is_out_of_place = row[AS_SENT] > (1 + _STRAY) * row[POLICIES.index(account.sent)]
+                is_out_of_place = row[AS_SENT] > (1 + STRAY) * row[POLICIES.index(account.sent)]
                 eras[ledger.release, account.sent, is_out_of_place].append(ledger)
         found = []
         for era in sorted(eras.values(), key=lambda era: era[-1].last_micros)[-_MOST_ERAS:]:
@@ -198,13 +198,14 @@ class History:
                 found.append((cause, 1 - choice.bill(account) / choice.without(cause).bill(account), era))
         return found
 
-    def _last_under_policy_of(self, baseline: Sequence[Ledger]) -> int:
-        """Up to when calls had the old breakpoints beside the new ones."""
+    def _last_under_policy_of(self, baseline: Sequence[Ledger], cause: str) -> int:
+        """Up to when calls had the old breakpoints beside the new ones, and paid for it."""
         old, later = POLICIES.index(Account(baseline).sent), self.since(baseline[-1].last_micros)
         if not later or POLICIES.index(Account(later[-1:]).sent) == old:
             return 0
         usual = {way for one in baseline for way in _ways(one)} - {old}
-        return max((one.last_micros for one in later if old in _ways(one) and not usual), default=0)
+        beside = [one for one in later if old in _ways(one) and not usual and _is_worthwhile(one, cause)]
+        return max((one.last_micros for one in beside), default=0)
 
 
 def has_cause(ledger: Ledger, cause: str) -> bool:
@@ -226,9 +227,20 @@ def _is_one_off(fault: Fault, baseline: Sequence[Ledger]) -> bool:
     return is_partial and fault.fixed_in in fault.releases and len({one.hour for one in baseline}) == 1
 
 
+def _new_policy(before: Account, after: Account) -> int:
+    """The one that has gained the most, as other calls may rightly have kept theirs.
+
+    If it would not have paid for all of them, the best one stands for the mixture.
+    """
+    gains = [now - then for then, now in zip(before.shares, after.shares, strict=True)]
+    policy = gains.index(max(gains)) if max(gains) > STRAY else POLICIES.index(after.sent)
+    row = before.row(before.causes)
+    return row.index(min(row[:AS_SENT])) if after.shares[policy] < 1 and row[policy] > row[AS_SENT] else policy
+
+
 def _ways(ledger: Ledger) -> list[int]:
     """The places in POLICIES of the breakpoints that more than stray calls had."""
-    return [place for place, calls in enumerate(ledger.policies) if calls > _STRAY * sum(ledger.policies)]
+    return [place for place, share in enumerate(Account([ledger]).shares) if share > STRAY]
 
 
 def _alongside(
@@ -272,6 +284,10 @@ def _share_after(ledger: Ledger, micros: int) -> float:
 
 def _worth(ledgers: Sequence[Ledger], cause: str) -> float:
     return _worth_in(Account(ledgers), cause)
+
+
+def _is_worthwhile(ledger: Ledger, cause: str) -> bool:
+    return _worth([ledger], cause) > WORTHWHILE * ledger.spent_usd
 
 
 def weight_in(ledgers: Sequence[Ledger], cause: str) -> float:

@@ -247,7 +247,7 @@ class _Group:
     def _name(self, agent: Agent, cause: str) -> str:
         """The policy is the group's, but an agent may mark every call where the others mark none, or the reverse."""
         account = self.accounts[agent]
-        if cause == "no_breakpoint" and not account.policies[POLICIES.index(Policy(NONE, NONE))]:
+        if cause == "no_breakpoint" and not account.shares[POLICIES.index(Policy(NONE, NONE))]:
             return "misplaced_breakpoint"
         return "no_breakpoint" if cause == self._choice.policy_cause and account.sent == (NONE, NONE) else cause
 
@@ -284,7 +284,7 @@ class _Group:
             ),
             sent=breakpoints(account.sent),
             advised=breakpoints(account.sent if choice.policy == AS_SENT else POLICIES[choice.policy]),
-            has_passing_notes=2 * sum(ledger.passing_notes for ledger in ledgers) >= sum(account.policies) / 2,
+            has_passing_notes=2 * sum(ledger.passing_notes for ledger in ledgers) >= account.calls_with("") / 2,
             as_sent_usd=round(as_sent, _DECIMALS),
             what_if=tuple(reversed(what_if.values())),
             pauses=tuple(zip((*PAUSE_LIMITS, None), pauses, strict=True)),

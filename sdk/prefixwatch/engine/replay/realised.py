@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.choices import Account
+from prefixwatch.engine.replay.choices import STRAY, Account
 from prefixwatch.engine.replay.merging import added_bills
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import (
@@ -43,8 +43,8 @@ class Counterfactual:
         in_text = [fault for fault in faults if fault.policy is None]
         self._repairs = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
-        self._old_policies = _old_policies(in_policy, self._repairs)
-        self._advised = POLICIES[in_policy[-1].policy or 0] if in_policy else None
+        self._borne = _share_borne(in_policy[0], self._repairs) if in_policy else {}
+        self._advised = POLICIES[(in_policy and in_policy[-1].policy) or 0]
         self._lost = [(fault, _lost_shares(fault, in_text[:place])) for place, fault in enumerate(in_text)]
         self._lost += [(fault, _out_of_place(fault, self._repairs)) for fault in in_policy[:1]]
         weights = [weight_of(fault) for fault in faults]
@@ -57,20 +57,20 @@ class Counterfactual:
         """
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
         whole, saving = Account([ledger]), 0.0
-        columns = [(self._column(old, whole.sent), share) for old, share in self._old_policies]
-        columns.append((AS_SENT, 1 - sum(share for _, share in columns)))
+        column = self._column(self._policy, whole) if self._policy else AS_SENT
         exposed = [(exposure(fault.cause, fault.baseline, ledger), shares) for fault, shares in self._lost]
         for situation in _SITUATIONS:
             lost = 1 - prod(1 - share * shares[situation] for share, shares in exposed)
             account = whole.within(situation)
             row, premium = account.row(unfixed), _premium([ledger], self._policy or whole.sent, situation)
-            saving += sum(share * (row[column] + lost * row[_READS + column] * premium) for column, share in columns)
-            saving -= account.row(())[AS_SENT]
+            bill = row[column] * self._borne.get(situation, 1) + lost * row[_READS + column] * premium
+            saving += bill - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
 
-    def _column(self, old_policy: Policy, sent: Policy) -> int:
+    def _column(self, old_policy: Policy, account: Account) -> int:
         """A breakpoint that has been lost since would have been lost anyway."""
-        marks = zip(old_policy, self._advised or sent, sent, strict=True)
+        sent = self._advised if account.shares[POLICIES.index(self._advised)] > STRAY else account.sent
+        marks = zip(old_policy, self._advised, sent, strict=True)
         return POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
 
 
@@ -135,17 +135,12 @@ def _lost_shares(fault: Fault, earlier: Sequence[Fault]) -> dict[int, float]:
     return dict.fromkeys((OPENS, OPENS_AT_ONCE), shares.get(OPENS, 0.0)) | {CONTINUES: 0.0} | shares
 
 
-def _old_policies(faults: Sequence[Fault], repairs: set[str]) -> list[tuple[Policy, float]]:
-    """Each with the share of the bill that would still follow it. Some calls may have had the new one all along."""
-    found, left = [], 1.0
-    for fault in faults:
-        account = Account(fault.baseline)
-        row, old, new = account.row(repairs), POLICIES.index(account.sent), fault.policy or 0
-        is_mixed = account.policies[old] < sum(account.policies) and row[old] != row[new]
-        share = max(0, min(1, (row[AS_SENT] - row[new]) / (row[old] - row[new]))) if is_mixed else 1
-        found.append((account.sent, left * share))
-        left *= 1 - share
-    return found
+def _share_borne(fault: Fault, repairs: set[str]) -> dict[int, float]:
+    """By situation, its calls' bill over that under their usual policy. Some may have had a better one all along."""
+    whole = Account(fault.baseline)
+    column = POLICIES.index(whole.sent)
+    rows = {situation: whole.within(situation).row(repairs) for situation in _SITUATIONS if whole.shares[column] < 1}
+    return {situation: row[AS_SENT] / row[column] for situation, row in rows.items() if row[AS_SENT] < row[column]}
 
 
 def _out_of_place(fault: Fault, repairs: set[str]) -> dict[int, float]:
