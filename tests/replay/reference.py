@@ -6,6 +6,7 @@ GPT-5.4: 2.50 plain, 0.25 read.
 
 import json
 import random
+import re
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
@@ -39,6 +40,12 @@ class Workload:
     burst: int = 1
     question: int = 800
     system: int = 8000
+    profile: int = 300
+    regulars: int = 1
+    by_regulars: float = 0
+    """The share of conversations that the regular customers hold, in turn. Each other has a profile of its own."""
+    marks_profile: bool = False
+    """Whether the shared breakpoint stands after the profile, and not before it."""
     tools: int = 0
     shared: int | None = SHORT
     end: int | None = None
@@ -52,7 +59,11 @@ class Workload:
         causes |= {"system.volatile"} if "varying_first" in causes else set()  # the clock is text that varies
         if self.api != "anthropic":
             return replace(self, faults=self.faults - causes)
-        return replace(self, faults=self.faults - causes, shared=advised.shared, end=advised.end)
+        marks_profile = self.marks_profile
+        if named := re.search(r"at the end of `system\[(\d)\]`", " ".join(step.fix for step in plan.steps)):
+            marks_profile = named[1] == "1"
+        faults = self.faults - causes
+        return replace(self, faults=faults, shared=advised.shared, end=advised.end, marks_profile=marks_profile)
 
     def requests(self):
         """Each call's time, conversation, tools, fixed system text, further system text, messages and reply."""
@@ -61,12 +72,14 @@ class Workload:
             name, follows = f"{self.agent}{self.seed}-{number}", number % self.burst
             time = number // self.burst * self.apart + follows * 0.05
             time += 4 * bool(follows and "concurrent" not in self.faults)
+            visits = int((number + 1) * self.by_regulars)
+            customer = f"{self.seed} {visits % self.regulars}" if visits > int(number * self.by_regulars) else name
             messages = []
             for turn in range(self.turns):
                 messages = [*messages, prose(f"question {name} {turn}", self.question)]
                 tools = [prose(f"tool {n}", 400) for n in range(self.tools)]
                 shuffled = pick.sample(tools, len(tools))
-                fixed, profile = prose(f"system {self.seed}", self.system), prose(f"profile {name}", 300)
+                fixed, profile = prose(f"system {self.seed}", self.system), prose(f"profile {customer}", self.profile)
                 if "varying_first" in self.faults:
                     fixed, profile = f"{profile}\n{fixed}", ""
                 if "system.volatile" in self.faults:
@@ -107,7 +120,7 @@ def _use(entries, prefix, time, ttl):
 def _claude(entries, workload, time, tools, fixed, profile, messages, reply):
     texts = [*tools, fixed, *filter(None, [profile]), *messages]
     tokens = [sum(len(text) // (2 if text in tools else 4) for text in texts[:end]) for end in range(len(texts) + 1)]
-    asked = {len(tools) + 1: workload.shared, len(texts): workload.end}
+    asked = {len(tools) + 1 + workload.marks_profile: workload.shared, len(texts): workload.end}
     marks = {at: ttl for at, ttl in asked.items() if ttl and tokens[at] >= 1024}
     read = 0
     for mark, ttl in sorted(marks.items(), reverse=True):

@@ -72,6 +72,8 @@ class Sketch(Struct, frozen=True, gc=False):
     """The bytes of that block before the breakpoint; 0 for all of it."""
     shared_place: int = 0
     """That block's place in its section, as a message may have several."""
+    openings: tuple[int, int, int] = (0, 0, 0)
+    """How many openings would have the shared breakpoint at that very place, in that block, and anywhere."""
 
 
 class Example(Struct, frozen=True, gc=False):

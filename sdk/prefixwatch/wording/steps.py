@@ -10,7 +10,7 @@ from prefixwatch.wording.amounts import percent
 from prefixwatch.wording.frameworks import with_setting
 
 _DEFAULT_TTLS = (300, 1800)
-_NO_GAIN = 0.995
+_NO_GAIN, _NEARLY_ALL = 0.995, 0.95
 _DRIFT_FIXES = {
     "tools": "Conversations send the same tools in different forms. Build the list once, in one order, with no "
     "changing values in it.",
@@ -112,21 +112,29 @@ def _places(sketch: Sketch | None) -> dict[str, str]:
 
 
 def _policy(agent: AgentPlan) -> str:
-    shared, end, sketch = agent.advised.shared, agent.advised.end, agent.sketch
+    shared, end = agent.advised.shared, agent.advised.end
     if not agent.needs_breakpoints:
         return 'Set `prompt_cache_retention` to "24h", unless you must keep to zero data retention.'
-    place = "after the text that all calls share"
-    if sketch and sketch.shared_path and not _is_reordered(sketch):
-        block = _shared_block(sketch)
-        place = f"at the end of {block}"
-        if sketch.shared_offset:
-            place = f"after the first {sketch.shared_offset:,} bytes of {block}, as a block of their own"
-    places = (place, shared), (_last_place(agent), end)
+    places = (_shared_place(agent.sketch), shared), (_last_place(agent), end)
     wanted = [f"{where}, with a TTL of {ttl_name(ttl)}" for where, ttl in places if ttl]
     mode = ' Use `"mode": "explicit"`, or the end is written anyway.' * (agent.family == "openai" and not end)
     if not wanted:
         return f"Send no cache breakpoint.{mode}"
     return f"Put one cache breakpoint {', and one '.join(wanted)}{'' if end else ', and none after it'}.{mode}"
+
+
+def _shared_place(sketch: Sketch | None) -> str:
+    """A block or a byte is named as the rule only if it is right for nearly every call."""
+    if not (sketch and sketch.shared_path) or _is_reordered(sketch):
+        return "after the text that all calls share"
+    block, (in_place, in_block, anywhere) = _shared_block(sketch), sketch.openings
+    if in_block < _NEARLY_ALL * anywhere:
+        return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
+    if in_place < _NEARLY_ALL * anywhere:
+        return f"after the text that recurs in {block}, as a block of its own"
+    if sketch.shared_offset:
+        return f"after the first {sketch.shared_offset:,} bytes of {block}, as a block of their own"
+    return f"at the end of {block}"
 
 
 def _last_place(agent: AgentPlan) -> str:

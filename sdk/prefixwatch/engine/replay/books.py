@@ -10,9 +10,7 @@ from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.merging import BillsKey
 from prefixwatch.engine.replay.obstacles import CERTAIN
-from prefixwatch.engine.replay.sharing import Layouts
-from prefixwatch.engine.replay.sizes import Sizes
-from prefixwatch.engine.replay.sketches import sketch_of
+from prefixwatch.engine.replay.sketches import Sketcher
 from prefixwatch.schema.ledger import AS_SENT, PAUSE_LIMITS, POLICIES, Bills, Example, Ledger
 from prefixwatch.schema.result import Result
 
@@ -28,12 +26,11 @@ class Book:
         ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
         self.sharers: set[bytes] = set()
         """The streams whose entries its calls use."""
+        self.sketcher = Sketcher()
         self._sent: list[tuple[float, ...]] = []
         self._replayed: list[tuple[float, ...]] = []
         self._rows: defaultdict[BillsKey, list[_Rows]] = defaultdict(list)
         self._latest: Prompt | None = None
-        self._drawn: tuple[Sizes, Layouts] | None = None
-        self._most_recurring = 0.0
 
     def enter(self, result: Result, micros: int) -> None:
         """Counts what really happened."""
@@ -42,11 +39,6 @@ class Book:
         self._sent.append((result.time is None, cost is None and result.maybe_billed, cost or 0, counts[0], counts[1]))
         for finding in result.findings:
             ledger.lost_usd[finding.cause] = ledger.lost_usd.get(finding.cause, 0) + (finding.usd or 0)
-
-    def consider_sketch(self, sizes: Sizes, layouts: Layouts) -> None:
-        """The latest opening with about the most text that recurs is drawn."""
-        if (recurs := layouts.repaired.ends[layouts.repaired.deep]) >= 0.9 * self._most_recurring:
-            self._drawn, self._most_recurring = (sizes, layouts), max(self._most_recurring, recurs)
 
     def add(self, result: Result, bill: Bill) -> None:
         """Counts what was replayed."""
@@ -82,7 +74,7 @@ class Book:
             Bills(causes, len(calls), [*map(_sums, zip(*calls, strict=True))], situation)
             for (causes, situation), calls in self._rows.items()
         ]
-        ledger.sketch = self._drawn and sketch_of(*self._drawn)
+        ledger.sketch = self.sketcher.sketch()
         return ledger
 
 

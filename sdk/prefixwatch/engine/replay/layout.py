@@ -7,11 +7,12 @@ from itertools import accumulate, groupby
 
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.replay.memory import Cut, Memory
+from prefixwatch.engine.replay.memory import Cut, Memory, Tally
 
 _READ_SAVES, _WRITE_COSTS = 0.9, 0.25  # of the input price; only to choose between places, never to price
 _WORTH_SPLITTING = _WORTH_ORDERING = 0.05
 _MOSTLY = 0.7
+WORTH_MARKING = 2048  # bytes
 _UNFINISHED = 2
 """Tells a lead from the key of the same units."""
 _SAMPLED = 12
@@ -38,6 +39,7 @@ class Layout:
         self.wide = self.deep = length = 0
         """What at least half as many share as share anything, and what it pays best to mark."""
         self._gains, self._deep_from = {0: 0.0}, 0
+        self._kin: tuple[int, int] | None = None
         for count, run in groupby(counts):
             if count < 2:
                 break
@@ -57,24 +59,49 @@ class Layout:
         return self.ends[place] * (_READ_SAVES * reads - _WRITE_COSTS * (1 - reads))
 
     def weigh(self, template: int, memory: Memory) -> None:
-        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
-        if self.deep > self.wide:
-            gain += self._gains[self.deep] - self._gains[self.wide]
-            memory.templates[template] = gain, share + self.ends[self.deep] / self.ends[-1], deeper + 1, others
-        else:
-            memory.templates[template] = gain, share, deeper, others + 1
+        self._count(template, memory, self.wide, self.deep, self.ends[self.deep])
+
+    def weigh_with_kin(self, template: int, kin: int, common: int, memory: Memory) -> None:
+        """`kin` stands for several templates that have `common` units alike, such as a main tenant's and the others'.
+
+        They need one rule too, or the breakpoint would know in advance whose text will recur.
+        """
+        base = max(place for place in self._gains if place <= common)
+        if self.ends[base] >= WORTH_MARKING:
+            self._count(kin, memory, base, *self.choose(template, memory))
+            self._kin = kin, base
 
     def choose(self, template: int, memory: Memory) -> tuple[int, float]:
         """The length and the weight before the breakpoint, by one rule for all of the template's calls.
 
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
-        gain, share, deeper, others = memory.templates.get(template) or (0.0, 0.0, 0, 0)
-        usual = self.ends[-1] * share / (deeper or 1)
-        in_vain = _WORTH_ORDERING * usual if self._is_automatic else _WRITE_COSTS * usual + self._gains[self.wide]
-        if gain <= others * in_vain or not deeper:
-            return self.wide, self.ends[self.wide]
-        if self.deep > self.wide or self.ends[self.deep] >= _MOSTLY * usual:
+        own = self._by_rule(template, memory, self.wide)
+        if not self._kin:
+            return own
+        kin, base = self._kin
+        return own if (shared := self._by_rule(kin, memory, base))[0] > base < own[0] else shared
+
+    def _count(self, rule: int, memory: Memory, shallow: int, length: int, weight: float) -> None:
+        tally = memory.templates.get(rule) or memory.templates.setdefault(rule, Tally())
+        if length > shallow:
+            tally.deeper += 1
+            tally.gain += self._gains.get(length, -_WRITE_COSTS * weight) - self._gains[shallow]
+            tally.share += weight / self.ends[-1]
+            tally.shallow_weight += self.ends[shallow]
+        else:
+            tally.others += 1
+
+    def _by_rule(self, rule: int, memory: Memory, shallow: int) -> tuple[int, float]:
+        if not ((tally := memory.templates.get(rule)) and tally.deeper):
+            return shallow, self.ends[shallow]
+        usual = self.ends[-1] * tally.share / tally.deeper
+        in_vain = _WORTH_ORDERING * usual if self._is_automatic else _WRITE_COSTS * usual + self._gains[shallow]
+        if tally.gain <= tally.others * in_vain:
+            return shallow, self.ends[shallow]
+        # A document that all the calls so far ask about cannot be told from the text before it, except by its size.
+        with_document = max(_MOSTLY * usual, (1 + _WORTH_SPLITTING) * tally.shallow_weight / tally.deeper)
+        if self.deep > shallow or self.ends[self.deep] >= with_document:
             return self.deep, self.ends[self.deep]
         return len(self.units), usual
 

@@ -80,6 +80,19 @@ class Opening(Struct, array_like=True, gc=False):
     """Of the rest of the system prompt."""
 
 
+class Tally(Struct, array_like=True, gc=False):
+    """Of a template's openings, to choose between marking what all of them share and marking all that recurs."""
+
+    deeper: float = 0
+    others: float = 0
+    """How many have more that recurs than all share, and how many do not. The rest are sums over the first kind."""
+    gain: float = 0
+    share: float = 0
+    """Of the prompt that recurs."""
+    shallow_weight: float = 0
+    """Of what all share."""
+
+
 class Tip(Struct, array_like=True, gc=False):
     """What a call's children need of it."""
 
@@ -111,9 +124,7 @@ class Memory(Struct):
     """How many conversations each chunk, block or tool list has opened."""
     system_blocks: dict[int, tuple[bytes, bytes, bytes, bool]] = {}
     """By masked hash: the last form's hash, chunks and lines, and whether forms differ by a few values alone."""
-    templates: dict[int, tuple[float, float, float, float]] = {}
-    """Over a template's openings: the gain from marking all that recurs rather than what all share, the share of
-    the prompt that it is, the openings that have more than all share, and those that do not."""
+    templates: dict[int, Tally] = {}
     heads: dict[int, tuple[tuple[float, int], tuple[float, int], int]] = {}
     """By tools and system prompt: the history's bytes and the input tokens of the shortest and longest call, and the
     tokens that a breakpoint has shown them to be."""
@@ -186,9 +197,9 @@ class Memory(Struct):
             _forget(table, [*table], _MOST_REMEMBERED // 20)
         # Halving large counts lets a new release's text catch up with the old one's.
         self.recurrences |= {unit: count // 2 for unit, count in self.recurrences.items() if count > _AMPLE_COUNT}
-        for key, (gain, share, deeper, others) in self.templates.items():
-            if deeper + others > _AMPLE_COUNT:
-                self.templates[key] = gain / 2, share / 2, deeper / 2, others / 2
+        for key, tally in self.templates.items():
+            if tally.deeper + tally.others > _AMPLE_COUNT:
+                self.templates[key] = Tally(*(amount / 2 for amount in astuple(tally)))
         self._forget_units(_MOST_REMEMBERED)
 
     def _forget_units(self, keep: int) -> None:

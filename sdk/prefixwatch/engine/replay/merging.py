@@ -59,7 +59,7 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         pauses=_added(one.pauses for one in ledgers),
         shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
         examples=dict(examples) | {cause: one for cause, one in examples if one.change},
-        sketch=_typical(one.sketch for one in ledgers),
+        sketch=_typical([one.sketch for one in ledgers if one.sketch]),
     )
 
 
@@ -68,14 +68,20 @@ def _added(rows: Iterable[Sequence[Any]]) -> list[Any]:
     return [reduce(add, column) for column in zip(*rows, strict=False)]
 
 
-def _typical(sketches: Iterable[Sketch | None]) -> Sketch | None:
+def _typical(sketches: Sequence[Sketch]) -> Sketch | None:
     """A later one takes the place of an earlier, unless it has much less shared text."""
     chosen, its_tokens = None, 0
     for sketch in sketches:
         if (tokens := _shared_tokens(sketch)) >= 0.9 * its_tokens:
             chosen, its_tokens = sketch, tokens
-    return chosen
+    return chosen and replace(chosen, openings=tuple(_added(_openings_like(chosen, one) for one in sketches)))
 
 
-def _shared_tokens(sketch: Sketch | None) -> int:
-    return 1 + sum(one.tokens for one in sketch.segments if one.kind == "shared") if sketch else 0
+def _openings_like(chosen: Sketch, other: Sketch) -> tuple[int, int, int]:
+    in_place, in_block, anywhere = other.openings
+    is_in_block = (chosen.shared_path, chosen.shared_place) == (other.shared_path, other.shared_place)
+    return in_place * (is_in_block and chosen.shared_offset == other.shared_offset), in_block * is_in_block, anywhere
+
+
+def _shared_tokens(sketch: Sketch) -> int:
+    return sum(one.tokens for one in sketch.segments if one.kind == "shared")

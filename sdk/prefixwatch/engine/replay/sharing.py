@@ -4,17 +4,17 @@ A prompt's opening is a row of *units*: its tool list, the chunks of its large t
 """
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.replay.layout import Layout
+from prefixwatch.engine.replay.layout import WORTH_MARKING, Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
@@ -136,20 +136,32 @@ class Layouts:
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
         head = self.as_sent.key(sharing.in_most(units[: self._head_length]))  # a reworded prompt starts afresh
-        shape = f"{len(call.fingerprint.system)} {commonest_text} {head}".encode()
-        self._template = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
+        shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
+        self._kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
+        self._template = self._kin ^ head
 
     def recurs(self, unit: int) -> bool:
         return self._memory.recurrences[unit] > 1
 
-    def weigh(self) -> None:
-        self.as_sent.weigh(self._template, self._memory)
-        self.repaired.weigh(self._template ^ 1, self._memory)
+    @staticmethod
+    def weigh(openings: "Iterable[Layouts]") -> None:
+        """All of a stretch's."""
+        by_kin: defaultdict[int, list[Layouts]] = defaultdict(list)
+        for one in openings:
+            one.as_sent.weigh(one._template, one._memory)
+            one.repaired.weigh(one._template ^ 1, one._memory)
+            by_kin[one._kin] += [one] * one._sizes.usage.needs_breakpoints
+        for kin, members in by_kin.items():
+            if len({(one._template, one.as_sent.wide, one.repaired.wide) for one in members}) > 1:
+                for variant, layouts in enumerate(zip(*((one.as_sent, one.repaired) for one in members), strict=True)):
+                    common = _common_length([layout.units for layout in layouts])
+                    for one, layout in zip(members, layouts, strict=True):
+                        layout.weigh_with_kin(one._template ^ variant, kin ^ variant, common, one._memory)
 
     def marked(self) -> tuple[int, float]:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
         length, weight = self.as_sent.choose(self._template, self._memory)
-        if length < self._head_length and weight < _SMALL_BLOCK * 2:
+        if length < self._head_length and weight < WORTH_MARKING:
             return self._head_length, self.as_sent.ends[self._head_length]
         return length, weight
 
@@ -202,6 +214,10 @@ def _recurring(ranked: list[tuple[int, int, float]]) -> list[tuple[int, int, flo
         if level[0][0] >= _NEARLY_ALL * ranked[0][0] or weight >= (1 - _NEARLY_ALL) * sum(weights)
         for unit in level
     ]
+
+
+def _common_length(rows: Sequence[Sequence[int]]) -> int:
+    return sum(1 for _ in takewhile(lambda units: len(set(units)) == 1, zip(*rows, strict=False)))
 
 
 def _without_values(part: Part) -> Iterator[tuple[int, float]]:

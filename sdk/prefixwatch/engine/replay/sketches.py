@@ -1,6 +1,10 @@
 """Draws one opening for people: what in it is shared, what varies, and where its breakpoints are and belong."""
 
+from collections import defaultdict
 from itertools import groupby
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from prefixwatch.engine.replay.sharing import Layouts, Part
 from prefixwatch.engine.replay.sizes import Sizes
@@ -10,18 +14,67 @@ from prefixwatch.schema.ledger import Segment, Sketch
 _MOST_SEGMENTS = 40
 
 
-def sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
+class _Place(NamedTuple):
+    """Of the shared breakpoint, as a Sketch gives it."""
+
+    path: str = ""
+    offset: int = 0
+    block: int = 0
+
+
+class _Kind:
+    """The openings whose shared breakpoint belongs in one place."""
+
+    def __init__(self) -> None:
+        self.openings = self.missed_tokens = 0
+        self.most_recurring = 0.0
+        self.drawn: tuple[Sizes, Layouts]
+
+    def add(self, sizes: Sizes, layouts: Layouts) -> None:
+        """The latest with about the most text that recurs is drawn."""
+        if (recurs := layouts.repaired.ends[layouts.repaired.deep]) >= 0.9 * self.most_recurring:
+            self.drawn, self.most_recurring = (sizes, layouts), max(self.most_recurring, recurs)
+        self.openings += 1
+        self.missed_tokens += max(0, sizes.tokens(recurs) - (sizes.usage.read or 0))
+
+
+class Sketcher:
+    """Draws an opening of the kind that misses the most, and counts how many others it stands for."""
+
+    def __init__(self) -> None:
+        self._kinds: defaultdict[_Place | None, _Kind] = defaultdict(_Kind)
+
+    def add(self, sizes: Sizes, layouts: Layouts) -> None:
+        length, weight = layouts.marked()
+        is_guess = weight != layouts.as_sent.ends[length]
+        is_telling = not is_guess and sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
+        self._kinds[_place_after(length, sizes, layouts) if is_telling else None].add(sizes, layouts)
+
+    def sketch(self) -> Sketch | None:
+        if not (kinds := {place: kind for place, kind in self._kinds.items() if place}):
+            return _sketch_of(*self._kinds[None].drawn) if self._kinds else None
+        own = max(kinds, key=lambda place: (kinds[place].missed_tokens, kinds[place].openings))
+        in_block = sum(kind.openings for place, kind in kinds.items() if place._replace(offset=own.offset) == own)
+        openings = kinds[own].openings, in_block, sum(kind.openings for kind in kinds.values())
+        return replace(_sketch_of(*kinds[own].drawn), openings=openings)
+
+
+def _place_after(length: int, sizes: Sizes, layouts: Layouts) -> _Place:
+    for part in layouts.parts if length else ():
+        if length <= len(part.units):
+            offset = sum(map(chunk_size, part.units[:length])) if length < len(part.units) else 0
+            return _Place(_path(part, sizes), offset, part.place)
+        length -= len(part.units)
+    return _Place()
+
+
+def _sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
     usage, sent = sizes.usage, sizes.usage.call.fingerprint
-    shared, (marked, _) = layouts.shared_units(), layouts.marked()
+    shared, weight = layouts.shared_units(), 0.0
     segments: list[Segment] = []
-    weight, length, shared_path, shared_offset, shared_place = 0.0, 0, "", 0, 0
     for part in layouts.parts:
         path, start = _path(part, sizes), 0
         extents = [*map(chunk_size, part.units)] if len(part.units) > 1 else [0]
-        if length < marked:
-            shared_path, shared_place = path, part.place
-            shared_offset = sum(extents[: marked - length]) if marked - length < len(extents) else 0
-        length += len(part.units)
         is_shared = [unit in shared or (part.masked in shared and layouts.recurs(unit)) for unit in part.units]
         for kind, run in groupby(zip(is_shared, part.weights, extents, strict=True), key=lambda unit: unit[0]):
             _, run_weight, extent = map(sum, zip(*run, strict=True))
@@ -36,7 +89,7 @@ def sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
     if (rest := sizes.total - sum(segment.tokens for segment in segments)) > sizes.total / 50:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
-    return Sketch(sent.id, tuple(segments), breakpoints, shared_path, shared_offset, shared_place)
+    return Sketch(sent.id, tuple(segments), breakpoints, *_place_after(layouts.marked()[0], sizes, layouts))
 
 
 def _path(part: Part, sizes: Sizes) -> str:

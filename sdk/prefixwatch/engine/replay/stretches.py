@@ -70,7 +70,7 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
             continue
         sizes.settle(memory)
         if fresh := layouts.get(result.id):
-            book.consider_sketch(sizes, fresh)
+            book.sketcher.add(sizes, fresh)
             opening = memory.add_opening(fresh.opening())
         else:
             opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
@@ -103,8 +103,7 @@ def _lay_out(calls: Sequence[tuple[Sizes, Result]], memory: Memory) -> dict[str,
     parts = [sharing.parts_of(sizes, with_history=result.root == result.id) for sizes, result in fresh]
     sharing.count(parts)
     layouts = {result.id: Layouts(sizes, own, sharing) for (sizes, result), own in zip(fresh, parts, strict=True)}
-    for layout in layouts.values():
-        layout.weigh()
+    Layouts.weigh(layouts.values())
     return layouts
 
 
