@@ -8,9 +8,10 @@ import sys
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest import mock
 
 from prefixwatch.engine import analyse, replay_calls
-from prefixwatch.engine.replay.books import Books
+from prefixwatch.engine.replay.books import Book
 from prefixwatch.schema.exchange import parse_exchange
 from prefixwatch.schema.identity import distinct
 from prefixwatch.wire import Fingerprinter
@@ -22,13 +23,9 @@ TOLERANCE = 0.05
 def bills_in(path: Path) -> list:
     intake = Intake(Fingerprinter(), datetime.now(UTC))
     calls = [call for line in path.read_bytes().splitlines() for call in intake.add(parse_exchange(line))]
-    seen, add = [], Books.add
-    Books.add = lambda books, ledger, result, bill: seen.append((result, bill))
-    try:
+    with mock.patch.object(Book, "add") as add:
         list(replay_calls((one.judged, one.result) for one in analyse(distinct(calls + intake.finish()))))
-    finally:
-        Books.add = add
-    return seen
+    return [call.args for call in add.call_args_list]
 
 
 def main(folder: Path, *, verbose: bool) -> None:
