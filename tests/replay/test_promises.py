@@ -73,3 +73,36 @@ def test_no_block_is_named_for_all_where_kinds_of_prompt_end_their_fixed_text_in
     assert "after each kind of prompt's own fixed text, which ends in `system[1]` in only some" in step.fix
     exchanges, after = send(replace(fixed_profile, marks_profile=True), own_profiles)
     assert (before - after, plan_of(exchanges).steps) == (approx(step.saving_usd, rel=0.01), ())
+
+
+@pytest.mark.parametrize("shared", [None, SHORT])
+@pytest.mark.parametrize(
+    ("conversations", "apart", "regulars", "best"),
+    [
+        (120, 10, 4, {"shared": SHORT, "marks_profile": True}),
+        (120, 100, 4, {"shared": LONG, "marks_profile": True}),
+        (120, 100, 40, {"shared": SHORT}),
+        (600, 700, 12, {"shared": LONG}),
+    ],
+    ids=["back in seconds", "back in minutes", "back in over an hour", "for days on end"],
+)
+def test_a_customers_own_text_is_marked_only_if_it_comes_back_within_the_ttl(
+    conversations, apart, regulars, best, shared
+):
+    customers = {"profile": 6000, "regulars": regulars, "by_regulars": 1}
+    workload = Workload(conversations=conversations, apart=apart, system=6000, shared=shared, **customers)
+    exchanges, before = send(workload)
+    plan = plan_of(exchanges)
+    assert workload.after(plan) == replace(workload, **best)
+    assert plan.saving_usd == approx(before - send(workload.after(plan))[1], rel=0.01)
+
+
+@pytest.mark.parametrize("shared", [None, SHORT])
+@pytest.mark.parametrize(
+    "layout", [{"marks_profile": True}, {"by_regulars": 1}], ids=["marked too late", "marked too early"]
+)
+def test_a_clocks_step_says_where_the_breakpoint_then_belongs(layout, shared):
+    workload = Workload(profile=6000, shared=shared, faults=frozenset({"system.volatile"}), **layout)
+    exchanges, before = send(workload)
+    plan = plan_of(exchanges)
+    assert before - send(workload.after(plan))[1] == approx(plan.saving_usd, rel=0.02)

@@ -74,6 +74,10 @@ class Sketch(Struct, frozen=True, gc=False):
     """That block's place in its section, as a message may have several."""
     openings: tuple[int, int, int] = (0, 0, 0)
     """How many openings would have the shared breakpoint at that very place, in that block, and anywhere."""
+    kin: int = 0
+    """Equal for prompts of one kind."""
+    fixed_end: tuple[str, int, int] | None = None
+    """The path, offset and place at which the shared text ends once volatile values are out, if it then comes first."""
 
 
 class Example(Struct, frozen=True, gc=False):
@@ -127,3 +131,5 @@ class Ledger(Struct, gc=False):
     framework: str = ""
     mended_usd: float = 0
     """What fixes that came later have taken off `bills`. It is worked out on reading."""
+    long_sketch: Sketch | None = None
+    """Takes the place of `sketch` with the long TTL, if the shared breakpoint then belongs elsewhere."""

@@ -35,7 +35,7 @@ _CODE = {
 
 def with_words(plan: Plan) -> Plan:
     """The plan with each step's `title`, `fix` and `code` written out."""
-    return replace(plan, steps=tuple(_worded(step, agent_of(step, plan)) for step in plan.steps))
+    return replace(plan, steps=tuple(_worded(step, plan) for step in plan.steps))
 
 
 def agent_of(step: Step, plan: Plan) -> AgentPlan:
@@ -63,8 +63,10 @@ def fidelity_sentence(plan: Plan) -> str:
     return f"{match}. Providers' own misses, or traffic that is not here, explain the rest: take the amounts as rough."
 
 
-def _worded(step: Step, agent: AgentPlan) -> Step:
-    cause, change = step.cause, step.example and step.example.change
+def _worded(step: Step, plan: Plan) -> Step:
+    cause, change, agent = step.cause, step.example and step.example.change, agent_of(step, plan)
+    moved = {one.cause for one in plan.steps if one.cause in TEXT_CAUSES and agent_of(one, plan) is agent}
+    place = _fixed_end(agent.sketch) if moved else _shared_place(agent.sketch)
     if change:
         fix = fix_for_change(change, agent.api, has_allowed_tools=agent.family == "openai")
     elif cause in CAUSES:
@@ -72,10 +74,10 @@ def _worded(step: Step, agent: AgentPlan) -> Step:
     elif _lacks_only_the_last(step, agent):
         fix = _HISTORY_UNMARKED.format(place=_last_place(agent), ttl=ttl_name(agent.advised.end or 0))
     else:
-        fix = STEPS[cause].fix.format(policy=_policy(agent), **_places(agent.sketch))
+        fix = STEPS[cause].fix.format(policy=_policy(agent, place), **_places(agent.sketch))
     moves_text = cause in TEXT_CAUSES
     if moves_text and agent.needs_breakpoints and agent.advised.shared:
-        fix += " A cache breakpoint belongs at the end of the fixed text."
+        fix += f" The saving counts on a cache breakpoint {place}."
     code = _CODE.get(cause, "")
     if _lacks_only_the_last(step, agent):
         code = _code(agent, shows_opening=False)
@@ -111,11 +113,11 @@ def _places(sketch: Sketch | None) -> dict[str, str]:
     }
 
 
-def _policy(agent: AgentPlan) -> str:
+def _policy(agent: AgentPlan, shared_place: str) -> str:
     shared, end = agent.advised.shared, agent.advised.end
     if not agent.needs_breakpoints:
         return 'Set `prompt_cache_retention` to "24h", unless you must keep to zero data retention.'
-    places = (_shared_place(agent.sketch), shared), (_last_place(agent), end)
+    places = (shared_place, shared), (_last_place(agent), end)
     wanted = [f"{where}, with a TTL of {ttl_name(ttl)}" for where, ttl in places if ttl]
     mode = ' Use `"mode": "explicit"`, or the end is written anyway.' * (agent.family == "openai" and not end)
     if not wanted:
@@ -125,9 +127,10 @@ def _policy(agent: AgentPlan) -> str:
 
 def _shared_place(sketch: Sketch | None) -> str:
     """A block or a byte is named as the rule only if it is right for nearly every call."""
-    if not (sketch and sketch.shared_path) or _is_reordered(sketch):
+    if not (sketch and sketch.shared_path):
         return "after the text that all calls share"
-    block, (in_place, in_block, anywhere) = _shared_block(sketch), sketch.openings
+    block = _block(sketch, sketch.shared_path, sketch.shared_place)
+    in_place, in_block, anywhere = sketch.openings
     if in_block < _NEARLY_ALL * anywhere:
         return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
     if in_place < _NEARLY_ALL * anywhere:
@@ -137,20 +140,24 @@ def _shared_place(sketch: Sketch | None) -> str:
     return f"at the end of {block}"
 
 
+def _fixed_end(sketch: Sketch | None) -> str:
+    """The shared breakpoint's place once the plan has moved some text."""
+    if not (sketch and sketch.fixed_end):
+        return "at the end of the fixed text"
+    path, offset, place = sketch.fixed_end
+    where = "within" if offset else "at the end of"
+    return f"after the fixed text (in a typical call, {where} {_block(sketch, path, place)})"
+
+
 def _last_place(agent: AgentPlan) -> str:
     return "on the last block" + " that is stored, ahead of the passing note" * agent.has_passing_notes
 
 
-def _shared_block(sketch: Sketch) -> str:
+def _block(sketch: Sketch, path: str, place: int) -> str:
     """The end of its message would lie behind whatever else that holds."""
-    places = {one.place for one in sketch.segments if one.path == sketch.shared_path}
-    number = f"block {sketch.shared_place - min(places) + 1} of " if len(places) > 1 else ""
-    return f"{number}`{sketch.shared_path}`"
-
-
-def _is_reordered(sketch: Sketch) -> bool:
-    kinds = [segment.kind for segment in sketch.segments]
-    return "varying" in kinds and "shared" in kinds[kinds.index("varying") :]
+    places = {one.place for one in sketch.segments if one.path == path}
+    number = f"block {place - min(places) + 1} of " if len(places) > 1 else ""
+    return f"{number}`{path}`"
 
 
 def _code(agent: AgentPlan, *, shows_opening: bool) -> str:

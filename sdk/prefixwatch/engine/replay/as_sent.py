@@ -38,6 +38,10 @@ class _Cache:
         self.head = xxh3_64_intdigest(setup.derive(Head).chain + str(in_key).encode(), self.route)
 
 
+def ttls_of(setup: Setup) -> tuple[int, int]:
+    return setup.derive(_Cache).ttls
+
+
 class Prompt:
     """A call as the replay sees it: its time, and its prefixes' keys."""
 

@@ -47,7 +47,7 @@ class Bill:
         # Within the estimate's error, the model's own figure makes that error cancel against other policies.
         self._read_as_sent = predicted if usage.needs_breakpoints and abs(self.read - predicted) <= slack else self.read
         needs = [self.obstacle] if self.obstacle and self.obstacle != UNEXPLAINED else []
-        needs += [*reach.carried, *reach.repaired_by]
+        needs += [*reach.carried, *(cause for cut, _ in reach.marks for cause in cut.causes)]
         for source in reach.own + reach.shared:
             needs += source.needs
         self.causes = tuple(sorted([*dict.fromkeys(needs)][:_MOST_CAUSES])) if needs else ()
@@ -86,7 +86,7 @@ class Bill:
         if self.sent.end and usage.needs_breakpoints and (usage.last_entry != usage.end or reach.drops_note):
             return True
         marked = [tokens for tokens, _ in self._entries[: -1 if self.sent.end else None]]
-        return bool(self.sent.shared and usage.needs_breakpoints) and max(marked, default=0) < reach.shared_tokens
+        return usage.needs_breakpoints and max(marked, default=0) < self._shared(_NOTHING)[self.sent.shared]
 
     def _under(
         self, policies: Sequence[tuple[int, int]], repaired: frozenset[str]
@@ -96,26 +96,33 @@ class Bill:
         added = inherited = 0
         for cause in repaired if reach.carried else ():
             added, inherited = added + reach.carried.get(cause, 0), inherited + reach.inherited.get(cause, 0)
-        total, end, shared = prompt.sizes.total + added, prompt.cacheable(reach.end_tokens + added), reach.shared_tokens
-        if reach.repaired_by and repaired.issuperset(reach.repaired_by):
-            shared = reach.repaired_tokens
+        total, end = prompt.sizes.total + added, prompt.cacheable(reach.end_tokens + added)
+        shared, from_shared = self._shared(repaired), self._reads(reach.shared, repaired, 0, total)
         plain = write = write_long = rates.input
         if prompt.usage.needs_breakpoints:
             write, write_long = rates.write, rates.write_long
-        from_shared = self._reads(reach.shared, repaired, 0, shared if prompt.usage.needs_breakpoints else total)
+            from_shared = 0, min(from_shared[SHORT], shared[SHORT]), min(from_shared[LONG], shared[LONG])
         from_own, read_price = self._own(repaired, inherited, added), rates.read or 0
         costs, reads = [], []
         for on_shared, on_end in policies:  # written without max(), which would double the time of this loop
             read = from_shared[on_shared] if from_shared[on_shared] > from_own[on_end] else from_own[on_end]
-            long = end if on_end == LONG else shared if on_shared == LONG else 0
+            long = end if on_end == LONG else shared[LONG] if on_shared == LONG else 0
             long = long if long > read else read
-            marked = end if on_end else shared if on_shared else 0
+            marked = end if on_end else shared[on_shared]
             marked = marked if marked > long else long
             costs.append(
                 read * read_price + (long - read) * write_long + (marked - long) * write + (total - marked) * plain
             )
             reads.append(read)
         return costs, reads, total
+
+    def _shared(self, repaired: frozenset[str]) -> tuple[int, int, int]:
+        """The tokens before the shared breakpoint: with none, with the short TTL, and with the long one."""
+        short = long = 0
+        for cut, tokens in self.reach.marks:
+            if repaired.issuperset(cut.causes):
+                short, long = short if cut.only_with == LONG else tokens, long if cut.only_with == SHORT else tokens
+        return 0, short, long
 
     def _own(self, repaired: frozenset[str], inherited: int, added: int) -> tuple[int, int, int]:
         return self._reads(self.reach.own, repaired, inherited, self.reach.end_tokens + added)
@@ -129,9 +136,9 @@ class Bill:
             if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs):
                 tokens = source.tokens + inherited * source.grows
                 tokens = prompt.cacheable(tokens if tokens < most else most)
-                if tokens > long:
+                if tokens > long and source.only_with != SHORT:
                     long = tokens
-                if tokens > short and source.wait <= prompt.ttls[0]:
+                if tokens > short and source.wait <= prompt.ttls[0] and source.only_with != LONG:
                     short = tokens
         return 0, short, long
 

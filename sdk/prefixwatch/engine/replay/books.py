@@ -11,7 +11,7 @@ from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.merging import BillsKey
 from prefixwatch.engine.replay.obstacles import CERTAIN
 from prefixwatch.engine.replay.sketches import Sketcher
-from prefixwatch.schema.ledger import AS_SENT, PAUSE_LIMITS, POLICIES, Bills, Example, Ledger
+from prefixwatch.schema.ledger import AS_SENT, LONG, PAUSE_LIMITS, POLICIES, SHORT, Bills, Example, Ledger
 from prefixwatch.schema.result import Result
 
 _Rows = list[list[float]]
@@ -26,7 +26,7 @@ class Book:
         ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
         self.sharers: set[bytes] = set()
         """The streams whose entries its calls use."""
-        self.sketcher = Sketcher()
+        self.sketchers = Sketcher(SHORT), Sketcher(LONG)
         self._sent: list[tuple[float, ...]] = []
         self._replayed: list[tuple[float, ...]] = []
         self._rows: defaultdict[BillsKey, list[_Rows]] = defaultdict(list)
@@ -74,7 +74,8 @@ class Book:
             Bills(causes, len(calls), [*map(_sums, zip(*calls, strict=True))], situation)
             for (causes, situation), calls in self._rows.items()
         ]
-        ledger.sketch = self.sketcher.sketch()
+        ledger.sketch, long_sketch = (sketcher.sketch() for sketcher in self.sketchers)
+        ledger.long_sketch = None if long_sketch == ledger.sketch else long_sketch
         return ledger
 
 

@@ -92,7 +92,9 @@ class History:
         promised = _promised(baseline, cause) or _promised([*baseline, *earlier], cause)
         return Fault(
             cause=cause,
-            baseline=[replace(one, sketch=None, examples={}) for one in merged(baseline, sys.maxsize)],
+            baseline=[
+                replace(one, sketch=None, long_sketch=None, examples={}) for one in merged(baseline, sys.maxsize)
+            ],
             portion=portion,
             promised_usd=portion * promised,
             releases=tuple(sorted(releases)),

@@ -8,8 +8,10 @@ from itertools import accumulate, groupby
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.memory import Cut, Memory, Tally
+from prefixwatch.schema.ledger import LONG, SHORT
 
-_READ_SAVES, _WRITE_COSTS = 0.9, 0.25  # of the input price; only to choose between places, never to price
+_READ_SAVES, _WRITE_COSTS, _LONG_WRITE_COSTS = 0.9, 0.25, 1.0
+"""Of the input price. Only to choose between places, never to price."""
 _WORTH_SPLITTING = _WORTH_ORDERING = 0.05
 _MOSTLY = 0.7
 WORTH_MARKING = 2048  # bytes
@@ -28,18 +30,22 @@ class Layout:
         is_known: Callable[[int], bool],
         *,
         is_automatic: bool,
+        ttls: tuple[int, int],
     ) -> None:
         """`counts` never rise. `stops` are the ends of blocks, where a breakpoint needs no block to be split.
 
         `is_known` tells whether an earlier stretch had a unit.
         """
         self.units, self.ends, self._is_automatic = units, [0.0, *accumulate(weights)], is_automatic
+        self._ttls = ttls
         self.levels: list[int] = []
         """The lengths at which fewer conversations go on alike."""
         self.wide = self.deep = length = 0
         """What at least half as many share as share anything, and what it pays best to mark."""
         self._gains, self._deep_from = {0: 0.0}, 0
         self._kin: tuple[int, int] | None = None
+        self._is_known = is_known
+        self._pause: float | None = 0
         for count, run in groupby(counts):
             if count < 2:
                 break
@@ -58,6 +64,16 @@ class Layout:
             return self._gains[self.deep] + (self.ends[place] - self.ends[self.deep]) * _READ_SAVES * reads
         return self.ends[place] * (_READ_SAVES * reads - _WRITE_COSTS * (1 - reads))
 
+    def use(self, kin: int, now: float, memory: Memory) -> None:
+        """Finds how long what recurs has lain unused. A customer's text is worth no marking if it is back too late."""
+        if self.deep > self.wide:
+            since_lead = memory.reopen(self._lead(self._deep_from) ^ kin, now)
+            self._pause = memory.reopen(self.key(self.deep) ^ kin, now)
+            if self._pause is None and self._is_known(self.units[self.deep - 1]):
+                self._pause = 0 if since_lead is None and memory.forgets_openings else since_lead
+        else:
+            memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
+
     def weigh(self, template: int, memory: Memory) -> None:
         self._count(template, memory, self.wide, self.deep, self.ends[self.deep])
 
@@ -68,36 +84,47 @@ class Layout:
         """
         base = max(place for place in self._gains if place <= common)
         if self.ends[base] >= WORTH_MARKING:
-            self._count(kin, memory, base, *self.choose(template, memory))
+            self._count(kin, memory, base, *max(self.choose(template, memory, ttl) for ttl in (SHORT, LONG)))
             self._kin = kin, base
 
-    def choose(self, template: int, memory: Memory) -> tuple[int, float]:
+    def choose(self, template: int, memory: Memory, ttl: int) -> tuple[int, float]:
         """The length and the weight before the breakpoint, by one rule for all of the template's calls.
 
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
-        own = self._by_rule(template, memory, self.wide)
+        own = self._by_rule(template, memory, ttl, self.wide)
         if not self._kin:
             return own
         kin, base = self._kin
-        return own if (shared := self._by_rule(kin, memory, base))[0] > base < own[0] else shared
+        return own if (shared := self._by_rule(kin, memory, ttl, base))[0] > base < own[0] else shared
 
     def _count(self, rule: int, memory: Memory, shallow: int, length: int, weight: float) -> None:
         tally = memory.templates.get(rule) or memory.templates.setdefault(rule, Tally())
         if length > shallow:
             tally.deeper += 1
-            tally.gain += self._gains.get(length, -_WRITE_COSTS * weight) - self._gains[shallow]
+            short, long = self._gains_by_ttl(length, weight)
+            tally.gain += short - self._gains[shallow]
+            tally.long_gain += long - self._gains[shallow]
             tally.share += weight / self.ends[-1]
             tally.shallow_weight += self.ends[shallow]
         else:
             tally.others += 1
 
-    def _by_rule(self, rule: int, memory: Memory, shallow: int) -> tuple[int, float]:
+    def _gains_by_ttl(self, length: int, weight: float) -> tuple[float, float]:
+        if self._is_automatic or length <= self.wide:
+            return self._gains[length], self._gains[length]
+        pause, (short_ttl, long_ttl) = self._pause if length == self.deep else None, self._ttls
+        short = _READ_SAVES if pause is not None and pause <= short_ttl else -_WRITE_COSTS
+        long = _READ_SAVES if pause is not None and pause <= long_ttl else -_LONG_WRITE_COSTS
+        return short * weight, long * weight
+
+    def _by_rule(self, rule: int, memory: Memory, ttl: int, shallow: int) -> tuple[int, float]:
         if not ((tally := memory.templates.get(rule)) and tally.deeper):
             return shallow, self.ends[shallow]
         usual = self.ends[-1] * tally.share / tally.deeper
-        in_vain = _WORTH_ORDERING * usual if self._is_automatic else _WRITE_COSTS * usual + self._gains[shallow]
-        if tally.gain <= tally.others * in_vain:
+        gain, write_costs = (tally.long_gain, _LONG_WRITE_COSTS) if ttl == LONG else (tally.gain, _WRITE_COSTS)
+        in_vain = _WORTH_ORDERING * usual if self._is_automatic else write_costs * usual + self._gains[shallow]
+        if gain <= tally.others * in_vain:
             return shallow, self.ends[shallow]
         # A document that all the calls so far ask about cannot be told from the text before it, except by its size.
         with_document = max(_MOSTLY * usual, (1 + _WORTH_SPLITTING) * tally.shallow_weight / tally.deeper)
@@ -108,7 +135,7 @@ class Layout:
     def key(self, length: int) -> int:
         return xxh3_64_intdigest(array("Q", self.units[:length]))
 
-    def cut(self, length: int, weight: float, every_unit: Sequence[int]) -> Cut:
+    def cut(self, length: int, weight: float, every_unit: Sequence[int], only_with: int) -> Cut:
         """`every_unit` has those too for which this layout's last one stands.
 
         A call that marks a document before it is seen to recur cannot tell where it ends. So it leaves it under a
@@ -116,11 +143,12 @@ class Layout:
         """
         if length == len(self.units) and length > self.deep:
             known = max(self.levels, default=0)
-            return Cut(self._lead(known), 0, weight, _sample(set(every_unit).difference(self.units[:known])))
+            rest = set(every_unit).difference(self.units[:known])
+            return Cut(self._lead(known), 0, weight, _sample(rest), only_with=only_with)
         if length == self.deep > self.wide:
             document = set(self.units[self._deep_from : length])
-            return Cut(self.key(length), self._lead(self._deep_from), weight, _sample(document))
-        return Cut(self.key(length), 0, weight)
+            return Cut(self.key(length), self._lead(self._deep_from), weight, _sample(document), only_with=only_with)
+        return Cut(self.key(length), 0, weight, only_with=only_with)
 
     def _lead(self, known: int) -> int:
         return self.key(known + 1) ^ _UNFINISHED

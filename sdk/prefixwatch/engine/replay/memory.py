@@ -7,6 +7,8 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
+from prefixwatch.schema.ledger import NONE
+
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
 _MOST_REMEMBERED, _MOST_TIPS = 100_000, 40_000
@@ -14,7 +16,8 @@ _MOST_UNITS = 600_000
 """Of `recurrences`, within an hour. Each new hour cuts them to _MOST_REMEMBERED."""
 _MOST_CONTINUED = 2000
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
-_AMPLE_COUNT = 64
+_MOST_OPENED = 20_000
+_AMPLE_COUNT, _FADES_IN_HOURS = 64, 8
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -66,12 +69,14 @@ class Cut(Struct, array_like=True, gc=False):
     """The greatest of its units beyond those in a lead: its own lead, or the one that is its key."""
     causes: tuple[str, ...] = ()
     """The repairs that make it a prefix."""
+    only_with: int = NONE
+    """SHORT or LONG, if a breakpoint with the other TTL belongs elsewhere."""
 
 
 class Opening(Struct, array_like=True, gc=False):
     as_sent: list[Cut]
     repaired: list[Cut]
-    """One each, where a breakpoint must mark it. An automatic cache has one for each degree of sharing."""
+    """Where a breakpoint belongs, with each TTL. An automatic cache has one for each degree of sharing."""
     recurring_weight: float
     """Of the prefix that recurs as the text stands."""
     family: int
@@ -87,6 +92,8 @@ class Tally(Struct, array_like=True, gc=False):
     others: float = 0
     """How many have more that recurs than all share, and how many do not. The rest are sums over the first kind."""
     gain: float = 0
+    long_gain: float = 0
+    """From marking all that recurs, with the short TTL and with the long one."""
     share: float = 0
     """Of the prompt that recurs."""
     shallow_weight: float = 0
@@ -125,6 +132,8 @@ class Memory(Struct):
     system_blocks: dict[int, tuple[bytes, bytes, bytes, bool]] = {}
     """By masked hash: the last form's hash, chunks and lines, and whether forms differ by a few values alone."""
     templates: dict[int, Tally] = {}
+    opened: dict[int, float] = {}
+    """When a conversation last opened with a prefix that only some share, from the earliest on."""
     heads: dict[int, tuple[tuple[float, int], tuple[float, int], int]] = {}
     """By tools and system prompt: the history's bytes and the input tokens of the shortest and longest call, and the
     tokens that a breakpoint has shown them to be."""
@@ -154,6 +163,8 @@ class Memory(Struct):
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_TIPS * 9 // 10, None)))
         if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
             self._keep_tips(self.tips)
+        if len(self.opened) > _MOST_OPENED:
+            _forget(self.opened, [*self.opened], _MOST_OPENED * 9 // 10)
         if len(self.recurrences) > _MOST_UNITS:
             self._forget_units(_MOST_UNITS * 2 // 3)
         for entries in (self.as_sent, self.shared, self.ends):
@@ -166,6 +177,16 @@ class Memory(Struct):
         minute = f"{int(now // 60)} {cache_key}"
         uses = self.uses_of_keys[minute] = self.uses_of_keys.get(minute, 0) + 1
         return uses
+
+    def reopen(self, key: int, now: float) -> float | None:
+        """The seconds since it last opened a conversation, if that is remembered."""
+        before, self.opened[key] = self.opened.pop(key, None), now
+        return None if before is None else now - before
+
+    @property
+    def forgets_openings(self) -> bool:
+        """Whether they come so fast that one may be forgotten while it is still cached."""
+        return len(self.opened) >= _MOST_OPENED * 9 // 10
 
     def add_opening(self, opening: Opening) -> int:
         self.openings.setdefault(key := xxh3_64_intdigest(msgpack.encode(opening)), opening)
@@ -192,11 +213,17 @@ class Memory(Struct):
         for entries in (self.as_sent, self.shared, self.ends):
             for key in [key for key, entry in entries.items() if now - entry.last_used > entry.keep_for]:
                 del entries[key]
+        self.opened = {key: time for key, time in self.opened.items() if now - time <= 3600}
         tables: tuple[dict[int, Any], ...] = (self.system_blocks, self.templates, self.heads, self.marked_points)
         for table in tables:
             _forget(table, [*table], _MOST_REMEMBERED // 20)
-        # Halving large counts lets a new release's text catch up with the old one's.
-        self.recurrences |= {unit: count // 2 for unit, count in self.recurrences.items() if count > _AMPLE_COUNT}
+        # Halving large counts lets a new release's text catch up with the old one's. Small ones fade too, or in time
+        # a rare customer's text would count as much as everyone's.
+        self.recurrences |= {
+            unit: count // 2 if count > _AMPLE_COUNT else count - count // _FADES_IN_HOURS
+            for unit, count in self.recurrences.items()
+            if count >= _FADES_IN_HOURS
+        }
         for key, tally in self.templates.items():
             if tally.deeper + tally.others > _AMPLE_COUNT:
                 self.templates[key] = Tally(*(amount / 2 for amount in astuple(tally)))

@@ -46,6 +46,9 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         for cause, usd in ledger.lost_usd.items():
             lost[cause] = lost.get(cause, 0) + usd
     examples = [pair for ledger in ledgers for pair in ledger.examples.items()]
+    sketch = long_sketch = _typical([one.sketch for one in ledgers if one.sketch])
+    if any(one.long_sketch for one in ledgers):
+        long_sketch = _typical([one.long_sketch or one.sketch for one in ledgers if one.sketch])
     return replace(
         next((one for one in reversed(ledgers) if one.bills), ledgers[0]),
         hour=ledgers[0].hour,
@@ -59,7 +62,8 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         pauses=_added(one.pauses for one in ledgers),
         shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
         examples=dict(examples) | {cause: one for cause, one in examples if one.change},
-        sketch=_typical([one.sketch for one in ledgers if one.sketch]),
+        sketch=sketch,
+        long_sketch=None if long_sketch == sketch else long_sketch,
     )
 
 
@@ -69,17 +73,29 @@ def _added(rows: Iterable[Sequence[Any]]) -> list[Any]:
 
 
 def _typical(sketches: Sequence[Sketch]) -> Sketch | None:
-    """A later one takes the place of an earlier, unless it has much less shared text."""
-    chosen, its_tokens = None, 0
+    """A later one takes the place of an earlier, unless it has much less shared text and knows no better."""
+    if not sketches:
+        return None
+    chosen = sketches[0]
     for sketch in sketches:
-        if (tokens := _shared_tokens(sketch)) >= 0.9 * its_tokens:
-            chosen, its_tokens = sketch, tokens
-    return chosen and replace(chosen, openings=tuple(_added(_openings_like(chosen, one) for one in sketches)))
+        if _revises(sketch, chosen) or _shared_tokens(sketch) >= 0.9 * _shared_tokens(chosen):
+            chosen = sketch
+    openings = _added(_openings_like(chosen, one) for one in sketches if not _revises(chosen, one))
+    return replace(chosen, openings=tuple(openings))
+
+
+def _revises(later: Sketch, earlier: Sketch) -> bool:
+    """Whether more calls have shown that the breakpoint of one kind of prompt belongs in another block."""
+    return later.kin == earlier.kin and any(later.openings) and _block(later) != _block(earlier)
+
+
+def _block(sketch: Sketch) -> tuple[str, int]:
+    return sketch.shared_path, sketch.shared_place
 
 
 def _openings_like(chosen: Sketch, other: Sketch) -> tuple[int, int, int]:
     in_place, in_block, anywhere = other.openings
-    is_in_block = (chosen.shared_path, chosen.shared_place) == (other.shared_path, other.shared_place)
+    is_in_block = _block(chosen) == _block(other)
     return in_place * (is_in_block and chosen.shared_offset == other.shared_offset), in_block * is_in_block, anywhere
 
 

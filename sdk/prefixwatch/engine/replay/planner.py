@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from prefixwatch.engine.replay.choices import Account, Choice, choose
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.schema.causes import CAUSES
-from prefixwatch.schema.ledger import AS_SENT, NONE, PAUSE_LIMITS, POLICIES, Ledger, Policy
+from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, PAUSE_LIMITS, POLICIES, Ledger, Policy
 from prefixwatch.schema.plan import AgentPlan, Breakpoints, Plan, Step, WhatIf
 from prefixwatch.times import DAY_MICROS
 
@@ -270,6 +272,8 @@ class _Group:
             for place, policy in reversed(list(enumerate(POLICIES)))
             if main.needs_breakpoints or policy.shared == policy.end != NONE
         }
+        advised = account.sent if choice.policy == AS_SENT else POLICIES[choice.policy]
+        sketch = main.long_sketch if main.long_sketch and advised.shared == LONG else main.sketch
         pauses = map(sum, zip(*(ledger.pauses for ledger in ledgers), strict=True))
         return AgentPlan(
             **agent._asdict(),
@@ -283,10 +287,10 @@ class _Group:
                 sum(step.saving_usd for step in steps if (step.environment, step.agent) == agent[:2]), _DECIMALS
             ),
             sent=breakpoints(account.sent),
-            advised=breakpoints(account.sent if choice.policy == AS_SENT else POLICIES[choice.policy]),
+            advised=breakpoints(advised),
             has_passing_notes=2 * sum(ledger.passing_notes for ledger in ledgers) >= account.calls_with("") / 2,
             as_sent_usd=round(as_sent, _DECIMALS),
             what_if=tuple(reversed(what_if.values())),
             pauses=tuple(zip((*PAUSE_LIMITS, None), pauses, strict=True)),
-            sketch=main.sketch,
+            sketch=sketch and replace(sketch, kin=0),  # it depends on the key of the hashes
         )

@@ -5,7 +5,7 @@ A prompt's opening is a row of *units*: its tool list, the chunks of its large t
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, groupby, takewhile
 from operator import itemgetter
@@ -14,16 +14,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from prefixwatch.engine.replay.as_sent import ttls_of
 from prefixwatch.engine.replay.layout import WORTH_MARKING, Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
+from prefixwatch.schema.ledger import LONG, NONE, SHORT
 
 _MOST_BLOCKS = 200
 _SMALL_BLOCK = 1024
 _NEARLY_ALL, _A_LITTLE = 0.9, 0.3
 _HIDDEN_AT_EDGE = 96
 """Bytes of fixed text that share a chunk with the varying text beside them, on average at the least."""
+_Place = tuple[int, float]
+"""The length and the weight before a breakpoint."""
 
 
 class Part(NamedTuple):
@@ -101,7 +105,8 @@ class Layouts:
 
     def __init__(self, sizes: Sizes, parts: Sequence[Part], sharing: Sharing) -> None:
         self._sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
-        lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=not sizes.usage.needs_breakpoints)
+        call, is_automatic = sizes.usage.call, not sizes.usage.needs_breakpoints
+        lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=is_automatic, ttls=ttls_of(call.setup))
         # A block may have a clock, and words of one conversation's own as well. Its chunks then tell more.
         self.parts = parts = [
             part._replace(masked=0)
@@ -123,7 +128,6 @@ class Layouts:
             weights = [weight for _, weight in pairs]
         else:
             self._in_place = units
-        call = sizes.usage.call
         tools = _unit(call.toolset.loose_digest)
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
             found[self._in_place.index(tools)] = max(found)
@@ -137,20 +141,26 @@ class Layouts:
         commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
         head = self.as_sent.key(sharing.in_most(units[: self._head_length]))  # a reworded prompt starts afresh
         shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
-        self._kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
-        self._template = self._kin ^ head
+        self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
+        self._template = self.kin ^ head
 
     def recurs(self, unit: int) -> bool:
         return self._memory.recurrences[unit] > 1
 
+    def use(self) -> None:
+        if self._sizes.usage.needs_breakpoints:
+            now = self._sizes.usage.call.fingerprint.micros / 1e6
+            self.as_sent.use(self.kin, now, self._memory)
+            self.repaired.use(self.kin ^ 1, now, self._memory)
+
     @staticmethod
     def weigh(openings: "Iterable[Layouts]") -> None:
-        """All of a stretch's."""
+        """All of a stretch's, once each has been used."""
         by_kin: defaultdict[int, list[Layouts]] = defaultdict(list)
         for one in openings:
             one.as_sent.weigh(one._template, one._memory)
             one.repaired.weigh(one._template ^ 1, one._memory)
-            by_kin[one._kin] += [one] * one._sizes.usage.needs_breakpoints
+            by_kin[one.kin] += [one] * one._sizes.usage.needs_breakpoints
         for kin, members in by_kin.items():
             if len({(one._template, one.as_sent.wide, one.repaired.wide) for one in members}) > 1:
                 for variant, layouts in enumerate(zip(*((one.as_sent, one.repaired) for one in members), strict=True)):
@@ -158,22 +168,28 @@ class Layouts:
                     for one, layout in zip(members, layouts, strict=True):
                         layout.weigh_with_kin(one._template ^ variant, kin ^ variant, common, one._memory)
 
-    def marked(self) -> tuple[int, float]:
+    def marked(self, ttl: int) -> _Place:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
-        length, weight = self.as_sent.choose(self._template, self._memory)
+        length, weight = self._recurring(ttl)
         if length < self._head_length and weight < WORTH_MARKING:
             return self._head_length, self.as_sent.ends[self._head_length]
         return length, weight
 
-    def shared_units(self) -> set[int]:
-        return self._shared_within(self.repaired.choose(self._template ^ 1, self._memory)[0])
+    def shared_units(self, ttl: int) -> set[int]:
+        return self._shared_within(self._moved(ttl)[0])
+
+    def _recurring(self, ttl: int) -> _Place:
+        return self.as_sent.choose(self._template, self._memory, ttl)
+
+    def _moved(self, ttl: int) -> _Place:
+        return self.repaired.choose(self._template ^ 1, self._memory, ttl)
 
     def _shared_within(self, length: int) -> set[int]:
         return set(self.repaired.units[:length]) - {self._first_new}
 
-    def _repaired_cut(self, length: int, weight: float) -> Cut:
+    def _repaired_cut(self, length: int, weight: float, only_with: int) -> Cut:
         shared = self._shared_within(length)
-        cut = self.repaired.cut(length, weight, self._in_place)
+        cut = self.repaired.cut(length, weight, self._in_place, only_with)
         if length == len(shared):  # the order of the levels may change with their counts
             cut.key = xxh3_64_intdigest(array("Q", sorted(shared)))
         for part in self.parts:
@@ -186,22 +202,30 @@ class Layouts:
 
     def opening(self) -> Opening:
         layout, repaired = self.as_sent, self.repaired
-        recurring = layout.choose(self._template, self._memory)
-        places, moved = [self.marked()], [repaired.choose(self._template ^ 1, self._memory)]
-        if not self._sizes.usage.needs_breakpoints:
-            lengths = {*layout.levels[-3:], self._head_length}
-            places = sorted(({length: layout.ends[length] for length in lengths} | dict([recurring])).items())
-            recurring = recurring[0], min(recurring[1], layout.ends[layout.deep])
-            moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), *moved})
-        shared = self._shared_within(moved[-1][0])
+        if self._sizes.usage.needs_breakpoints:
+            places, moved = _by_ttl(self.marked), _by_ttl(self._moved)
+            recurring = max(self._recurring(SHORT)[1], self._recurring(LONG)[1])
+        else:
+            lengths, (length, recurring) = {*layout.levels[-3:], self._head_length}, self._recurring(SHORT)
+            weights = {length: layout.ends[length] for length in lengths} | {length: recurring}
+            places = dict.fromkeys(sorted(weights.items()), NONE)
+            recurring = min(recurring, layout.ends[layout.deep])
+            moved = dict.fromkeys(sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)}), NONE)
+        shared = self._shared_within(max(moved)[0])
         system = [pair for part in self.parts if part.section == "system" for pair in _without_values(part)]
         return Opening(
-            [layout.cut(length, weight, layout.units) for length, weight in places if length],
-            [self._repaired_cut(length, weight) for length, weight in moved if length],
-            recurring[1],
+            [layout.cut(*place, layout.units, only_with) for place, only_with in places.items() if place[0]],
+            [self._repaired_cut(*place, only_with) for place, only_with in moved.items() if place[0]],
+            recurring,
             max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0),
             sum(weight for unit, weight in system if unit not in shared),
         )
+
+
+def _by_ttl(place_with: Callable[[int], _Place]) -> dict[_Place, int]:
+    """The shallower place first, each with its `Cut.only_with`."""
+    short, long = place_with(SHORT), place_with(LONG)
+    return {short: NONE} if short == long else dict(sorted([(short, SHORT), (long, LONG)]))
 
 
 def _recurring(ranked: list[tuple[int, int, float]]) -> list[tuple[int, int, float]]:

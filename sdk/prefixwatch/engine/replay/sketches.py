@@ -41,22 +41,23 @@ class _Kind:
 class Sketcher:
     """Draws an opening of the kind that misses the most, and counts how many others it stands for."""
 
-    def __init__(self) -> None:
+    def __init__(self, ttl: int) -> None:
+        self._ttl = ttl
         self._kinds: defaultdict[_Place | None, _Kind] = defaultdict(_Kind)
 
     def add(self, sizes: Sizes, layouts: Layouts) -> None:
-        length, weight = layouts.marked()
+        length, weight = layouts.marked(self._ttl)
         is_guess = weight != layouts.as_sent.ends[length]
         is_telling = not is_guess and sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
         self._kinds[_place_after(length, sizes, layouts) if is_telling else None].add(sizes, layouts)
 
     def sketch(self) -> Sketch | None:
         if not (kinds := {place: kind for place, kind in self._kinds.items() if place}):
-            return _sketch_of(*self._kinds[None].drawn) if self._kinds else None
+            return _sketch_of(*self._kinds[None].drawn, self._ttl) if self._kinds else None
         own = max(kinds, key=lambda place: (kinds[place].missed_tokens, kinds[place].openings))
         in_block = sum(kind.openings for place, kind in kinds.items() if place._replace(offset=own.offset) == own)
         openings = kinds[own].openings, in_block, sum(kind.openings for kind in kinds.values())
-        return replace(_sketch_of(*kinds[own].drawn), openings=openings)
+        return replace(_sketch_of(*kinds[own].drawn, self._ttl), openings=openings)
 
 
 def _place_after(length: int, sizes: Sizes, layouts: Layouts) -> _Place:
@@ -68,9 +69,9 @@ def _place_after(length: int, sizes: Sizes, layouts: Layouts) -> _Place:
     return _Place()
 
 
-def _sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
+def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     usage, sent = sizes.usage, sizes.usage.call.fingerprint
-    shared, weight = layouts.shared_units(), 0.0
+    shared, weight = layouts.shared_units(ttl), 0.0
     segments: list[Segment] = []
     for part in layouts.parts:
         path, start = _path(part, sizes), 0
@@ -89,7 +90,16 @@ def _sketch_of(sizes: Sizes, layouts: Layouts) -> Sketch:
     if (rest := sizes.total - sum(segment.tokens for segment in segments)) > sizes.total / 50:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
-    return Sketch(sent.id, tuple(segments), breakpoints, *_place_after(layouts.marked()[0], sizes, layouts))
+    place, fixed_end = _place_after(layouts.marked(ttl)[0], sizes, layouts), _fixed_end(shared, sizes, layouts)
+    return Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end)
+
+
+def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> tuple[str, int, int] | None:
+    is_fixed = [unit in shared or part.masked in shared for part in layouts.parts for unit in part.units]
+    if not any(is_fixed) or is_fixed != sorted(is_fixed, reverse=True):
+        return None
+    path, offset, block = _place_after(sum(is_fixed), sizes, layouts)
+    return path, offset, block
 
 
 def _path(part: Part, sizes: Sizes) -> str:

@@ -13,7 +13,7 @@ from prefixwatch.engine.replay.layout import may_hold
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Tip, use
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
-from prefixwatch.schema.ledger import CONTINUES, OPENS, OPENS_AT_ONCE
+from prefixwatch.schema.ledger import CONTINUES, NONE, OPENS, OPENS_AT_ONCE
 from prefixwatch.schema.result import Result
 
 _OVERLAP_SECONDS = 0.5
@@ -33,6 +33,8 @@ class Source(Struct, gc=False):
     needs: tuple[str, ...] = ()
     grows: bool = False
     """It also holds what repairs have added to the conversation: up to `Reach.inherited`."""
+    only_with: int = NONE
+    """That of its cut."""
 
 
 class Reach:
@@ -44,8 +46,10 @@ class Reach:
         """Found through the breakpoint after the shared text."""
         self.own: list[Source] = []
         """Found through the breakpoint at the end."""
-        self.shared_tokens = self.repaired_tokens = 0
-        self.repaired_by: tuple[str, ...] = ()
+        self.marks: list[tuple[Cut, int]] = []
+        """Where the shared breakpoint may stand, and the tokens before it: as the text is, and then once repaired."""
+        self.shared_tokens = 0
+        """The most of those as the text is."""
         self.end_tokens = prompt.sizes.tokens_before(prompt.usage.end)
         self.inherited: dict[str, int] = {}
         self.carried: dict[str, int] = {}
@@ -73,15 +77,17 @@ class Reach:
     def _chain(self, length: int) -> int:
         return xxh3_64_intdigest(self.prompt.call.chain[: length * HASH_SIZE])
 
-    def _add(self, sources: list[Source], tokens: int, entry: Entry, needs: tuple[str, ...] = ()) -> None:
+    def _add(
+        self, sources: list[Source], tokens: int, entry: Entry, needs: tuple[str, ...] = (), only_with: int = NONE
+    ) -> None:
         prompt = self.prompt
         # A call that carries its parent's reply was sent after all that the parent used had been written.
         answered = entry.burst_began <= self._answered_at
         idle = prompt.now - entry.last_used if prompt.is_timed else 0
         wait = idle if answered else prompt.wait(entry)
-        sources.append(Source(tokens, wait, needs))
+        sources.append(Source(tokens, wait, needs, only_with=only_with))
         if wait > prompt.ttls[0] and idle < _OVERLAP_SECONDS:
-            sources.append(Source(tokens, idle, (*needs, "concurrent")))
+            sources.append(Source(tokens, idle, (*needs, "concurrent"), only_with=only_with))
 
     def _add_shared(self) -> None:
         prompt, opening, call = self.prompt, self.opening, self.prompt.call
@@ -91,21 +97,22 @@ class Reach:
         for cut in opening.as_sent:
             if tokens := self._tokens(cut):
                 self.shared_tokens = tokens
+                self.marks.append((cut, tokens))
                 if same := self._use(cut, exact, used):
-                    self._add(self.shared, tokens, same)
+                    self._add(self.shared, tokens, same, (), cut.only_with)
                 if like := self._use(cut, prompt.cache, used):
                     self.last_sharer, self.pause = like, now - like.last_used
                     if needs := self._differences(like):
-                        self._add(self.shared, tokens, like, needs)
+                        self._add(self.shared, tokens, like, needs, cut.only_with)
         for cut in opening.repaired:
             if tokens := self._tokens(cut):
                 like = self._use(cut, prompt.cache ^ 1, used)
                 same_use = like and self.last_sharer and like.wait(now) == self.last_sharer.wait(now)
                 if cut.weight > opening.recurring_weight + _WORTH_MOVING or (like and not same_use):
-                    self.repaired_tokens, self.repaired_by = tokens, cut.causes
+                    self.marks.append((cut, tokens))
                     if like:
                         self.last_sharer, self.pause = self.last_sharer or like, now - like.last_used
-                        self._add(self.shared, tokens, like, (*cut.causes, *self._differences(like)))
+                        self._add(self.shared, tokens, like, (*cut.causes, *self._differences(like)), cut.only_with)
 
     def _use(self, cut: Cut, cache: int, used: tuple[Any, ...]) -> Entry | None:
         entries = self._memory.shared

@@ -70,7 +70,8 @@ def replay_stretch(calls: Sequence[Replayed], memory: Memory, uncounted: Contain
             continue
         sizes.settle(memory)
         if fresh := layouts.get(result.id):
-            book.sketcher.add(sizes, fresh)
+            for sketcher in book.sketchers:
+                sketcher.add(sizes, fresh)
             opening = memory.add_opening(fresh.opening())
         else:
             opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
@@ -103,7 +104,10 @@ def _lay_out(calls: Sequence[tuple[Sizes, Result]], memory: Memory) -> dict[str,
     parts = [sharing.parts_of(sizes, with_history=result.root == result.id) for sizes, result in fresh]
     sharing.count(parts)
     layouts = {result.id: Layouts(sizes, own, sharing) for (sizes, result), own in zip(fresh, parts, strict=True)}
-    Layouts.weigh(layouts.values())
+    for layout in layouts.values():
+        layout.use()
+    # Text that recurs only because one conversation breaks again and again is no reason to mark it.
+    Layouts.weigh(layouts[result.id] for _, result in fresh if result.root == result.id or result.verdict == "handoff")
     return layouts
 
 
