@@ -17,6 +17,8 @@ _MOST_UNITS = 600_000
 _MOST_CONTINUED = 2000
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
 _MOST_OPENED = 20_000
+_LONGEST_TTL = 3600
+"""That a breakpoint can ask for."""
 _AMPLE_COUNT, _FADES_IN_HOURS = 64, 8
 
 
@@ -213,7 +215,7 @@ class Memory(Struct):
         for entries in (self.as_sent, self.shared, self.ends):
             for key in [key for key, entry in entries.items() if now - entry.last_used > entry.keep_for]:
                 del entries[key]
-        self.opened = {key: time for key, time in self.opened.items() if now - time <= 3600}
+        self.opened = {key: time for key, time in self.opened.items() if now - time <= _LONGEST_TTL}
         tables: tuple[dict[int, Any], ...] = (self.system_blocks, self.templates, self.heads, self.marked_points)
         for table in tables:
             _forget(table, [*table], _MOST_REMEMBERED // 20)

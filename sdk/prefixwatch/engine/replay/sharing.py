@@ -26,7 +26,7 @@ _SMALL_BLOCK = 1024
 _NEARLY_ALL, _A_LITTLE = 0.9, 0.3
 _HIDDEN_AT_EDGE = 96
 """Bytes of fixed text that share a chunk with the varying text beside them, on average at the least."""
-_Place = tuple[int, float]
+_Mark = tuple[int, float]
 """The length and the weight before a breakpoint."""
 
 
@@ -168,9 +168,9 @@ class Layouts:
                     for one, layout in zip(members, layouts, strict=True):
                         layout.weigh_with_kin(one._template ^ variant, kin ^ variant, common, one._memory)
 
-    def marked(self, ttl: int) -> _Place:
+    def marked(self, ttl: int) -> _Mark:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
-        length, weight = self._recurring(ttl)
+        length, weight = self._unmoved(ttl)
         if length < self._head_length and weight < WORTH_MARKING:
             return self._head_length, self.as_sent.ends[self._head_length]
         return length, weight
@@ -178,10 +178,10 @@ class Layouts:
     def shared_units(self, ttl: int) -> set[int]:
         return self._shared_within(self._moved(ttl)[0])
 
-    def _recurring(self, ttl: int) -> _Place:
+    def _unmoved(self, ttl: int) -> _Mark:
         return self.as_sent.choose(self._template, self._memory, ttl)
 
-    def _moved(self, ttl: int) -> _Place:
+    def _moved(self, ttl: int) -> _Mark:
         return self.repaired.choose(self._template ^ 1, self._memory, ttl)
 
     def _shared_within(self, length: int) -> set[int]:
@@ -204,9 +204,9 @@ class Layouts:
         layout, repaired = self.as_sent, self.repaired
         if self._sizes.usage.needs_breakpoints:
             places, moved = _by_ttl(self.marked), _by_ttl(self._moved)
-            recurring = max(self._recurring(SHORT)[1], self._recurring(LONG)[1])
+            recurring = max(self._unmoved(SHORT)[1], self._unmoved(LONG)[1])
         else:
-            lengths, (length, recurring) = {*layout.levels[-3:], self._head_length}, self._recurring(SHORT)
+            lengths, (length, recurring) = {*layout.levels[-3:], self._head_length}, self._unmoved(SHORT)
             weights = {length: layout.ends[length] for length in lengths} | {length: recurring}
             places = dict.fromkeys(sorted(weights.items()), NONE)
             recurring = min(recurring, layout.ends[layout.deep])
@@ -222,7 +222,7 @@ class Layouts:
         )
 
 
-def _by_ttl(place_with: Callable[[int], _Place]) -> dict[_Place, int]:
+def _by_ttl(place_with: Callable[[int], _Mark]) -> dict[_Mark, int]:
     """The shallower place first, each with its `Cut.only_with`."""
     short, long = place_with(SHORT), place_with(LONG)
     return {short: NONE} if short == long else dict(sorted([(short, SHORT), (long, LONG)]))

@@ -94,12 +94,10 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     return Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end)
 
 
-def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> tuple[str, int, int] | None:
+def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> _Place | None:
     is_fixed = [unit in shared or part.masked in shared for part in layouts.parts for unit in part.units]
-    if not any(is_fixed) or is_fixed != sorted(is_fixed, reverse=True):
-        return None
-    path, offset, block = _place_after(sum(is_fixed), sizes, layouts)
-    return path, offset, block
+    comes_first = any(is_fixed) and is_fixed == sorted(is_fixed, reverse=True)
+    return _place_after(sum(is_fixed), sizes, layouts) if comes_first else None
 
 
 def _path(part: Part, sizes: Sizes) -> str:
