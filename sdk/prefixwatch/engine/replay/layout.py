@@ -4,10 +4,12 @@ from array import array
 from collections.abc import Callable, Sequence
 from heapq import nlargest
 from itertools import accumulate, groupby
+from math import inf
 
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.memory import Cut, Memory, Tally
+from prefixwatch.engine.replay.tallies import Tallies
 from prefixwatch.schema.ledger import LONG, SHORT
 
 _READ_SAVES, _WRITE_COSTS, _LONG_WRITE_COSTS = 0.9, 0.25, 1.0
@@ -42,10 +44,12 @@ class Layout:
         """The lengths at which fewer conversations go on alike."""
         self.wide = self.deep = length = 0
         """What at least half as many share as share anything, and what it pays best to mark."""
-        self._gains, self._deep_from = {0: 0.0}, 0
+        self._gains = {0: 0.0}
         self._kin: tuple[int, int] | None = None
         self._is_known = is_known
-        self._pause: float | None = 0
+        self._starts: dict[int, int] = {}
+        """For each place that may be marked, where its level begins."""
+        self._pauses: dict[int, float] = {}
         for count, run in groupby(counts):
             if count < 2:
                 break
@@ -53,9 +57,10 @@ class Layout:
             stop = max((stop for stop in stops if stop <= length), default=0)
             place = stop if self.ends[length] - self.ends[stop] < _WORTH_SPLITTING * self.ends[length] else length
             self.levels.append(length)
+            self._starts.setdefault(place, start)
             self._gains.setdefault(place, self._gain(place, 1 if is_known(units[length - 1]) else 1 - 1 / count))
             if self._gains[place] > self._gains[self.deep]:
-                self.deep, self._deep_from = place, start
+                self.deep = place
             self.wide = self.deep if 2 * count >= counts[0] else self.wide
 
     def _gain(self, place: int, reads: float) -> float:
@@ -65,66 +70,67 @@ class Layout:
         return self.ends[place] * (_READ_SAVES * reads - _WRITE_COSTS * (1 - reads))
 
     def use(self, kin: int, now: float, memory: Memory) -> None:
-        """Finds how long what recurs has lain unused. A customer's text is worth no marking if it is back too late."""
-        if self.deep > self.wide:
-            since_lead = memory.reopen(self._lead(self._deep_from) ^ kin, now)
-            self._pause = memory.reopen(self.key(self.deep) ^ kin, now)
-            if self._pause is None and self._is_known(self.units[self.deep - 1]):
-                self._pause = 0 if since_lead is None and memory.forgets_openings else since_lead
-        else:
-            memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
+        """Finds how long each prefix has lain unused. A customer's text is worth no marking if it is back too late."""
+        memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
+        for place, start in self._starts.items():
+            since_lead = memory.reopen(self._lead(start) ^ kin, now) if start else 0
+            pause = memory.reopen(self.key(place) ^ kin, now)
+            if pause is None and self._is_known(self.units[place - 1]):
+                pause = 0 if since_lead is None and memory.forgets_openings else since_lead
+            self._pauses[place] = inf if pause is None else pause
 
-    def weigh(self, template: int, memory: Memory) -> None:
-        self._count(template, memory, self.wide, self.deep, self.ends[self.deep])
+    def weigh(self, template: int, tallies: Tallies) -> None:
+        self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
 
-    def weigh_with_kin(self, template: int, kin: int, common: int, memory: Memory) -> None:
+    def weigh_with_kin(self, template: int, kin: int, common: int, tallies: Tallies) -> None:
         """`kin` stands for several templates that have `common` units alike, such as a main tenant's and the others'.
 
         They need one rule too, or the breakpoint would know in advance whose text will recur.
         """
         base = max(place for place in self._gains if place <= common)
         if self.ends[base] >= WORTH_MARKING:
-            self._count(kin, memory, base, *max(self.choose(template, memory, ttl) for ttl in (SHORT, LONG)))
+            deepest = max(self.choose(template, tallies, ttl) for ttl in (SHORT, LONG))
+            self._count(tallies.to_add_to(kin), base, *deepest)
             self._kin = kin, base
 
-    def choose(self, template: int, memory: Memory, ttl: int) -> tuple[int, float]:
+    def choose(self, template: int, tallies: Tallies, ttl: int) -> tuple[int, float]:
         """The length and the weight before the breakpoint, by one rule for all of the template's calls.
 
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
-        own = self._by_rule(template, memory, ttl, self.wide)
+        own = self._by_rule(tallies.to_decide_by(template), ttl, self.wide)
         if not self._kin:
             return own
         kin, base = self._kin
-        return own if (shared := self._by_rule(kin, memory, ttl, base))[0] > base < own[0] else shared
+        return own if (shared := self._by_rule(tallies.to_decide_by(kin), ttl, base))[0] > base < own[0] else shared
 
-    def _count(self, rule: int, memory: Memory, shallow: int, length: int, weight: float) -> None:
-        tally = memory.templates.get(rule) or memory.templates.setdefault(rule, Tally())
+    def _count(self, tally: Tally, shallow: int, length: int, weight: float) -> None:
+        short, long = self._gains_by_ttl(length, weight) if length > shallow else (0, 0)
         if length > shallow:
             tally.deeper += 1
-            short, long = self._gains_by_ttl(length, weight)
-            tally.gain += short - self._gains[shallow]
-            tally.long_gain += long - self._gains[shallow]
             tally.share += weight / self.ends[-1]
             tally.shallow_weight += self.ends[shallow]
         else:
             tally.others += 1
+        if length > shallow or not self._is_automatic:  # a breakpoint that is further on gives up the shallow one
+            short_lost, long_lost = self._gains_by_ttl(shallow, self.ends[shallow])
+            tally.gain += short - short_lost
+            tally.long_gain += long - long_lost
 
     def _gains_by_ttl(self, length: int, weight: float) -> tuple[float, float]:
-        if self._is_automatic or length <= self.wide:
+        if self._is_automatic:
             return self._gains[length], self._gains[length]
-        pause, (short_ttl, long_ttl) = self._pause if length == self.deep else None, self._ttls
-        short = _READ_SAVES if pause is not None and pause <= short_ttl else -_WRITE_COSTS
-        long = _READ_SAVES if pause is not None and pause <= long_ttl else -_LONG_WRITE_COSTS
+        pause, (short_ttl, long_ttl) = self._pauses.get(length, inf), self._ttls
+        short = _READ_SAVES if pause <= short_ttl else -_WRITE_COSTS
+        long = _READ_SAVES if pause <= long_ttl else -_LONG_WRITE_COSTS
         return short * weight, long * weight
 
-    def _by_rule(self, rule: int, memory: Memory, ttl: int, shallow: int) -> tuple[int, float]:
-        if not ((tally := memory.templates.get(rule)) and tally.deeper):
+    def _by_rule(self, tally: Tally | None, ttl: int, shallow: int) -> tuple[int, float]:
+        if not (tally and tally.deeper):
             return shallow, self.ends[shallow]
         usual = self.ends[-1] * tally.share / tally.deeper
-        gain, write_costs = (tally.long_gain, _LONG_WRITE_COSTS) if ttl == LONG else (tally.gain, _WRITE_COSTS)
-        in_vain = _WORTH_ORDERING * usual if self._is_automatic else write_costs * usual + self._gains[shallow]
-        if gain <= tally.others * in_vain:
+        gain, in_vain = (tally.long_gain, _LONG_WRITE_COSTS) if ttl == LONG else (tally.gain, _WRITE_COSTS)
+        if gain <= tally.others * usual * (_WORTH_ORDERING if self._is_automatic else in_vain):
             return shallow, self.ends[shallow]
         # A document that all the calls so far ask about cannot be told from the text before it, except by its size.
         with_document = max(_MOSTLY * usual, (1 + _WORTH_SPLITTING) * tally.shallow_weight / tally.deeper)
@@ -146,8 +152,9 @@ class Layout:
             rest = set(every_unit).difference(self.units[:known])
             return Cut(self._lead(known), 0, weight, _sample(rest), only_with=only_with)
         if length == self.deep > self.wide:
-            document = set(self.units[self._deep_from : length])
-            return Cut(self.key(length), self._lead(self._deep_from), weight, _sample(document), only_with=only_with)
+            start = self._starts[length]
+            document = set(self.units[start:length])
+            return Cut(self.key(length), self._lead(start), weight, _sample(document), only_with=only_with)
         return Cut(self.key(length), 0, weight, only_with=only_with)
 
     def _lead(self, known: int) -> int:

@@ -16,7 +16,7 @@ _MOST_UNITS = 600_000
 """Of `recurrences`, within an hour. Each new hour cuts them to _MOST_REMEMBERED."""
 _MOST_CONTINUED = 2000
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
-_MOST_OPENED = 20_000
+_MOST_OPENED, _AMPLE_OPENINGS = 20_000, 256
 _LONGEST_TTL = 3600
 """That a breakpoint can ask for."""
 _AMPLE_COUNT, _FADES_IN_HOURS = 64, 8
@@ -92,14 +92,17 @@ class Tally(Struct, array_like=True, gc=False):
 
     deeper: float = 0
     others: float = 0
-    """How many have more that recurs than all share, and how many do not. The rest are sums over the first kind."""
+    """How many have more that recurs than all share, and how many do not."""
     gain: float = 0
     long_gain: float = 0
-    """From marking all that recurs, with the short TTL and with the long one."""
+    """From marking all that recurs, with the short TTL and with the long one, before the others' writes."""
     share: float = 0
-    """Of the prompt that recurs."""
     shallow_weight: float = 0
-    """Of what all share."""
+    """Summed over the deeper ones: the share of the prompt that recurs, and the weight of what all share."""
+
+    @property
+    def openings(self) -> float:
+        return self.deeper + self.others
 
 
 class Tip(Struct, array_like=True, gc=False):
@@ -133,9 +136,11 @@ class Memory(Struct):
     """How many conversations each chunk, block or tool list has opened."""
     system_blocks: dict[int, tuple[bytes, bytes, bytes, bool]] = {}
     """By masked hash: the last form's hash, chunks and lines, and whether forms differ by a few values alone."""
-    templates: dict[int, Tally] = {}
+    tallies: dict[int, Tally] = {}
+    bases: dict[int, tuple[int, int, int]] = {}
+    """By kind of prompt: the length and the key of what all its openings share, and the hour that last showed it."""
     opened: dict[int, float] = {}
-    """When a conversation last opened with a prefix that only some share, from the earliest on."""
+    """When a conversation last opened with each prefix, from the earliest on."""
     heads: dict[int, tuple[tuple[float, int], tuple[float, int], int]] = {}
     """By tools and system prompt: the history's bytes and the input tokens of the shortest and longest call, and the
     tokens that a breakpoint has shown them to be."""
@@ -216,7 +221,13 @@ class Memory(Struct):
             for key in [key for key, entry in entries.items() if now - entry.last_used > entry.keep_for]:
                 del entries[key]
         self.opened = {key: time for key, time in self.opened.items() if now - time <= _LONGEST_TTL}
-        tables: tuple[dict[int, Any], ...] = (self.system_blocks, self.templates, self.heads, self.marked_points)
+        tables: tuple[dict[int, Any], ...] = (
+            self.system_blocks,
+            self.tallies,
+            self.bases,
+            self.heads,
+            self.marked_points,
+        )
         for table in tables:
             _forget(table, [*table], _MOST_REMEMBERED // 20)
         # Halving large counts lets a new release's text catch up with the old one's. Small ones fade too, or in time
@@ -226,9 +237,9 @@ class Memory(Struct):
             for unit, count in self.recurrences.items()
             if count >= _FADES_IN_HOURS
         }
-        for key, tally in self.templates.items():
-            if tally.deeper + tally.others > _AMPLE_COUNT:
-                self.templates[key] = Tally(*(amount / 2 for amount in astuple(tally)))
+        for key, tally in self.tallies.items():
+            if tally.openings > _AMPLE_OPENINGS:
+                self.tallies[key] = Tally(*(amount / 2 for amount in astuple(tally)))
         self._forget_units(_MOST_REMEMBERED)
 
     def _forget_units(self, keep: int) -> None:

@@ -1,6 +1,6 @@
 """Adds ledgers up. Always by the hour first, and then by the day, so that any way there gives the same floats."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import add, attrgetter
@@ -12,6 +12,8 @@ from prefixwatch.schema.ledger import Bills, Ledger, Sketch
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
+_Advice = tuple[int, tuple[str, int], tuple[str, int] | None]
+"""A kind of prompt, and the block for its breakpoint: as the text stands, and without its volatile values."""
 _LABELS = attrgetter("environment", "agent", "release", "provider", "model", "api")
 _SUMS = (
     "calls", "untimed", "left_out", "spent_usd", "input_tokens", "read_tokens", "replayed_tokens",
@@ -76,17 +78,31 @@ def _typical(sketches: Sequence[Sketch]) -> Sketch | None:
     """A later one takes the place of an earlier, unless it has much less shared text and knows no better."""
     if not sketches:
         return None
-    chosen = sketches[0]
-    for sketch in sketches:
+    chosen = (candidates := _common(sketches) or sketches)[0]
+    for sketch in candidates:
         if _revises(sketch, chosen) or _shared_tokens(sketch) >= 0.9 * _shared_tokens(chosen):
             chosen = sketch
     openings = _added(_openings_like(chosen, one) for one in sketches if not _revises(chosen, one))
     return replace(chosen, openings=tuple(openings))
 
 
+def _common(sketches: Sequence[Sketch]) -> list[Sketch]:
+    """Those whose advice holds for many openings, as one quiet hour may mislead."""
+    alike, most = Counter[_Advice](), Counter[int]()
+    for sketch in sketches:
+        alike[_advice(sketch)] += sketch.openings[1]
+        most[sketch.kin] = max(most[sketch.kin], alike[_advice(sketch)])
+    least = max(1, alike.total() / 20)
+    return [one for one in sketches if any(one.openings) and alike[_advice(one)] >= max(least, most[one.kin] / 2)]
+
+
 def _revises(later: Sketch, earlier: Sketch) -> bool:
     """Whether more calls have shown that the breakpoint of one kind of prompt belongs in another block."""
-    return later.kin == earlier.kin and any(later.openings) and _block(later) != _block(earlier)
+    return later.kin == earlier.kin and any(later.openings) and _advice(later) != _advice(earlier)
+
+
+def _advice(sketch: Sketch) -> _Advice:
+    return sketch.kin, _block(sketch), sketch.fixed_end and sketch.fixed_end[::2]
 
 
 def _block(sketch: Sketch) -> tuple[str, int]:

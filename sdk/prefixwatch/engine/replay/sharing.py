@@ -18,6 +18,7 @@ from prefixwatch.engine.replay.as_sent import ttls_of
 from prefixwatch.engine.replay.layout import WORTH_MARKING, Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
 from prefixwatch.engine.replay.sizes import Sizes
+from prefixwatch.engine.replay.tallies import Tallies
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
 from prefixwatch.schema.ledger import LONG, NONE, SHORT
 
@@ -26,6 +27,8 @@ _SMALL_BLOCK = 1024
 _NEARLY_ALL, _A_LITTLE = 0.9, 0.3
 _HIDDEN_AT_EDGE = 96
 """Bytes of fixed text that share a chunk with the varying text beside them, on average at the least."""
+_OF_KIN = 2
+"""Tells the rule of a kin from that of its template."""
 _Mark = tuple[int, float]
 """The length and the weight before a breakpoint."""
 
@@ -45,7 +48,7 @@ class Sharing:
     """Count all of a stretch's openings, then weigh them, and only then ask for their cuts."""
 
     def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+        self.memory, self.tallies = memory, Tallies(memory)
         self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
 
@@ -80,11 +83,6 @@ class Sharing:
         """Whether an earlier stretch had it."""
         return self.memory.recurrences[unit] > self._found[unit]
 
-    def in_most(self, units: Sequence[int]) -> int:
-        """How far most of the stretch's openings that begin like this one go on alike."""
-        least = max(1, self._found[units[0]] / 2) if units else 0
-        return next((place for place, unit in enumerate(units) if self._found[unit] <= least), len(units))
-
     def _units_of(self, block: Block) -> tuple[Sequence[int], Sequence[float]]:
         if not block.chunks:
             return [_unit(block.exact)], [block.size]
@@ -105,6 +103,7 @@ class Layouts:
 
     def __init__(self, sizes: Sizes, parts: Sequence[Part], sharing: Sharing) -> None:
         self._sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
+        self._tallies = sharing.tallies
         call, is_automatic = sizes.usage.call, not sizes.usage.needs_breakpoints
         lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=is_automatic, ttls=ttls_of(call.setup))
         # A block may have a clock, and words of one conversation's own as well. Its chunks then tell more.
@@ -139,7 +138,7 @@ class Layouts:
         ordered_counts, ordered, ordered_weights = zip(*ranked, rest, strict=True)
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
-        head = self.as_sent.key(sharing.in_most(units[: self._head_length]))  # a reworded prompt starts afresh
+        head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
         shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
         self._template = self.kin ^ head
@@ -154,19 +153,18 @@ class Layouts:
             self.repaired.use(self.kin ^ 1, now, self._memory)
 
     @staticmethod
-    def weigh(openings: "Iterable[Layouts]") -> None:
+    def weigh(openings: "Iterable[Layouts]", sharing: Sharing) -> None:
         """All of a stretch's, once each has been used."""
-        by_kin: defaultdict[int, list[Layouts]] = defaultdict(list)
+        by_kin: defaultdict[int, list[tuple[int, Layout]]] = defaultdict(list)
         for one in openings:
-            one.as_sent.weigh(one._template, one._memory)
-            one.repaired.weigh(one._template ^ 1, one._memory)
-            by_kin[one.kin] += [one] * one._sizes.usage.needs_breakpoints
+            for variant, layout in enumerate((one.as_sent, one.repaired)):
+                layout.weigh(one._template ^ variant, sharing.tallies)
+                if one._sizes.usage.needs_breakpoints:
+                    by_kin[one.kin ^ variant].append((one._template ^ variant, layout))
         for kin, members in by_kin.items():
-            if len({(one._template, one.as_sent.wide, one.repaired.wide) for one in members}) > 1:
-                for variant, layouts in enumerate(zip(*((one.as_sent, one.repaired) for one in members), strict=True)):
-                    common = _common_length([layout.units for layout in layouts])
-                    for one, layout in zip(members, layouts, strict=True):
-                        layout.weigh_with_kin(one._template ^ variant, kin ^ variant, common, one._memory)
+            common, key = _base(kin, [layout for _, layout in members], sharing.memory)
+            for template, layout in members:
+                layout.weigh_with_kin(template, kin ^ key ^ _OF_KIN, common, sharing.tallies)
 
     def marked(self, ttl: int) -> _Mark:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
@@ -179,10 +177,10 @@ class Layouts:
         return self._shared_within(self._moved(ttl)[0])
 
     def _unmoved(self, ttl: int) -> _Mark:
-        return self.as_sent.choose(self._template, self._memory, ttl)
+        return self.as_sent.choose(self._template, self._tallies, ttl)
 
     def _moved(self, ttl: int) -> _Mark:
-        return self.repaired.choose(self._template ^ 1, self._memory, ttl)
+        return self.repaired.choose(self._template ^ 1, self._tallies, ttl)
 
     def _shared_within(self, length: int) -> set[int]:
         return set(self.repaired.units[:length]) - {self._first_new}
@@ -225,7 +223,7 @@ class Layouts:
 def _by_ttl(place_with: Callable[[int], _Mark]) -> dict[_Mark, int]:
     """The shallower place first, each with its `Cut.only_with`."""
     short, long = place_with(SHORT), place_with(LONG)
-    return {short: NONE} if short == long else dict(sorted([(short, SHORT), (long, LONG)]))
+    return {short: NONE} if short[0] == long[0] else dict(sorted([(short, SHORT), (long, LONG)]))
 
 
 def _recurring(ranked: list[tuple[int, int, float]]) -> list[tuple[int, int, float]]:
@@ -240,8 +238,15 @@ def _recurring(ranked: list[tuple[int, int, float]]) -> list[tuple[int, int, flo
     ]
 
 
-def _common_length(rows: Sequence[Sequence[int]]) -> int:
-    return sum(1 for _ in takewhile(lambda units: len(set(units)) == 1, zip(*rows, strict=False)))
+def _base(kin: int, layouts: Sequence[Layout], memory: Memory) -> tuple[int, int]:
+    """The length and the key of what they all share, also with those of the last day."""
+    alike = takewhile(
+        lambda units: len(set(units)) == 1, zip(*(one.units[: one.wide] for one in layouts), strict=False)
+    )
+    common, (length, key, hour) = sum(1 for _ in alike), memory.bases.get(kin, (0, 0, 0))
+    if not (0 < length < common and layouts[0].key(length) == key and memory.hour - hour < 24):
+        length, key, _ = memory.bases[kin] = common, layouts[0].key(common), memory.hour
+    return length, key
 
 
 def _without_values(part: Part) -> Iterator[tuple[int, float]]:

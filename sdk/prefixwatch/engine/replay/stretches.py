@@ -107,7 +107,8 @@ def _lay_out(calls: Sequence[tuple[Sizes, Result]], memory: Memory) -> dict[str,
     for layout in layouts.values():
         layout.use()
     # Text that recurs only because one conversation breaks again and again is no reason to mark it.
-    Layouts.weigh(layouts[result.id] for _, result in fresh if result.root == result.id or result.verdict == "handoff")
+    opening = [result.id for _, result in fresh if result.root == result.id or result.verdict == "handoff"]
+    Layouts.weigh(map(layouts.__getitem__, opening), sharing)
     return layouts
 
 
