@@ -89,7 +89,9 @@ class Layout:
         """
         base = max(place for place in self._gains if place <= common)
         if self.ends[base] >= WORTH_MARKING:
-            deepest = max(self.choose(template, tallies, ttl) for ttl in (SHORT, LONG))
+            deepest = self.deep, self.ends[self.deep]
+            if self.wide > base:
+                deepest = max(self.choose(template, tallies, ttl) for ttl in (SHORT, LONG))
             self._count(tallies.to_add_to(kin), base, *deepest)
             self._kin = kin, base
 
@@ -98,11 +100,12 @@ class Layout:
 
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
-        own = self._by_rule(tallies.to_decide_by(template), ttl, self.wide)
-        if not self._kin:
-            return own
-        kin, base = self._kin
-        return own if (shared := self._by_rule(tallies.to_decide_by(kin), ttl, base))[0] > base < own[0] else shared
+        if self._kin:
+            kin, base = self._kin
+            mark = self._by_rule(tallies.to_decide_by(kin), ttl, base)
+            if base in (mark[0], self.wide):
+                return mark
+        return self._by_rule(tallies.to_decide_by(template), ttl, self.wide)
 
     def _count(self, tally: Tally, shallow: int, length: int, weight: float) -> None:
         short, long = self._gains_by_ttl(length, weight) if length > shallow else (0, 0)
@@ -130,7 +133,9 @@ class Layout:
             return shallow, self.ends[shallow]
         usual = self.ends[-1] * tally.share / tally.deeper
         gain, in_vain = (tally.long_gain, _LONG_WRITE_COSTS) if ttl == LONG else (tally.gain, _WRITE_COSTS)
-        if gain <= tally.others * usual * (_WORTH_ORDERING if self._is_automatic else in_vain):
+        pays = gain > tally.others * usual * (_WORTH_ORDERING if self._is_automatic else in_vain)
+        # Where what all share is too short to cache, the other choice is no breakpoint, which is a policy of its own.
+        if not pays and (self._is_automatic or self.ends[shallow] >= WORTH_MARKING):
             return shallow, self.ends[shallow]
         # A document that all the calls so far ask about cannot be told from the text before it, except by its size.
         with_document = max(_MOSTLY * usual, (1 + _WORTH_SPLITTING) * tally.shallow_weight / tally.deeper)

@@ -233,7 +233,7 @@ class Memory(Struct):
         # Halving large counts lets a new release's text catch up with the old one's. Small ones fade too, or in time
         # a rare customer's text would count as much as everyone's.
         self.recurrences |= {
-            unit: count // 2 if count > _AMPLE_COUNT else count - count // _FADES_IN_HOURS
+            unit: count - min(count, _AMPLE_COUNT) // _FADES_IN_HOURS - max(0, count - _AMPLE_COUNT) // 2
             for unit, count in self.recurrences.items()
             if count >= _FADES_IN_HOURS
         }

@@ -137,7 +137,9 @@ class Layouts:
         rest = 1, self._first_new, sum(weights) - sum(weight for _, _, weight in ranked)
         ordered_counts, ordered, ordered_weights = zip(*ranked, rest, strict=True)
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
-        commonest_text = next((unit for _, unit, _ in ranked if unit != tools), 0)
+        most = next((count for count, unit, _ in ranked if unit != tools), 0)
+        texts = (unit for count, unit in zip(found, self._in_place, strict=True) if count == most and unit != tools)
+        commonest_text = next(texts, 0)
         head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
         shape = f"{len(call.fingerprint.system)} {commonest_text}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
