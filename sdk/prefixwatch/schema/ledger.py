@@ -42,6 +42,14 @@ class Bills(Struct, array_like=True, gc=False):
     """A row for each set of repaired causes, numbered by their bits. It holds the dollars under each of POLICIES and
     AS_SENT, then the tokens read under each, and last the input tokens."""
     situation: int = OPENS
+    set_back: int = 0
+    """Those of the calls that have `varying_first` only because a new order of the text would cost them something."""
+
+    def calls_with(self, cause: str) -> int:
+        """All of them, for no cause."""
+        if cause and cause not in self.causes:
+            return 0
+        return self.calls - self.set_back * (cause == "varying_first")
 
 
 class Segment(Struct, frozen=True, gc=False):
@@ -74,6 +82,8 @@ class Sketch(Struct, frozen=True, gc=False):
     """That block's place in its section, as a message may have several."""
     openings: tuple[int, int, int] = (0, 0, 0)
     """How many openings would have the shared breakpoint at that very place, in that block, and anywhere."""
+    weight: int = 0
+    """The tokens that recur in the openings that it stands for."""
     kin: int = 0
     """Equal for prompts of one kind."""
     fixed_end: tuple[str, int, int] | None = None

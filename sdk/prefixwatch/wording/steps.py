@@ -65,8 +65,8 @@ def fidelity_sentence(plan: Plan) -> str:
 
 def _worded(step: Step, plan: Plan) -> Step:
     cause, change, agent = step.cause, step.example and step.example.change, agent_of(step, plan)
-    moved = {one.cause for one in plan.steps if one.cause in TEXT_CAUSES and agent_of(one, plan) is agent}
-    place = _fixed_end(agent.sketch) if moved else _shared_place(agent.sketch)
+    moved = [one.cause for one in plan.steps if one.cause in TEXT_CAUSES and agent_of(one, plan) is agent]
+    place = _fixed_end(agent.sketch, moved[0]) if moved else _shared_place(agent.sketch)
     if change:
         fix = fix_for_change(change, agent.api, has_allowed_tools=agent.family == "openai")
     elif cause in CAUSES:
@@ -106,7 +106,9 @@ def _places(sketch: Sketch | None) -> dict[str, str]:
     behind = [one for one in segments[segments.index(varying[0]) :] if one.kind == "shared"]
     where = "at the start of" if varying[0].start == 0 else f"from byte {varying[0].start:,} of"
     largest = max(behind, key=lambda one: one.tokens)
-    within = "later in that block" if largest.path == varying[0].path else f"in `{largest.path}`"
+    within = f"in `{largest.path}`"
+    if largest.path == varying[0].path:
+        within = "later in that block" if largest.place == varying[0].place else "in a later block of it"
     return {
         "varying": f"About {sum(one.tokens for one in varying):,} tokens that vary, {where} `{varying[0].path}`,",
         "fixed": f"{sum(one.tokens for one in behind):,} tokens that recur {within}",
@@ -140,9 +142,9 @@ def _shared_place(sketch: Sketch | None) -> str:
     return f"at the end of {block}"
 
 
-def _fixed_end(sketch: Sketch | None) -> str:
+def _fixed_end(sketch: Sketch | None, main_cause: str) -> str:
     """The shared breakpoint's place once the plan has moved some text."""
-    if not (sketch and sketch.fixed_end):
+    if not (sketch and sketch.fixed_end) or main_cause == "varying_first":
         return "at the end of the fixed text"
     path, offset, place = sketch.fixed_end
     where = "within" if offset else "at the end of"

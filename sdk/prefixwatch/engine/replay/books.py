@@ -30,6 +30,7 @@ class Book:
         self._sent: list[tuple[float, ...]] = []
         self._replayed: list[tuple[float, ...]] = []
         self._rows: defaultdict[BillsKey, list[_Rows]] = defaultdict(list)
+        self._set_back: defaultdict[BillsKey, int] = defaultdict(int)
         self._latest: Prompt | None = None
 
     def enter(self, result: Result, micros: int) -> None:
@@ -49,7 +50,8 @@ class Book:
             predicted, delivered = bill.predicted, bill.read if bill.obstacle else bill.predicted
         error = abs(bill.read - bill.predicted)
         self._replayed.append((prompt.sizes.total, error, predicted, delivered, reach.drops_note, *bill.premiums()))
-        self._rows[bill.causes, reach.situation].append(rows := bill.rows())
+        self._rows[key := (bill.causes, reach.situation)].append(rows := bill.rows())
+        self._set_back[key] += reach.is_set_back
         ledger.policies[bill.place] += 1 + round(max(rows[-1][AS_SENT + 1 : -1]))
         if reach.pause is not None and prompt.is_timed:
             ledger.pauses[bisect_left(PAUSE_LIMITS, reach.pause)] += 1
@@ -71,8 +73,8 @@ class Book:
             ledger.family, ledger.framework = prompt.call.rules.family, prompt.call.fingerprint.framework
             ledger.needs_breakpoints, ledger.ttls = prompt.usage.needs_breakpoints, prompt.ttls
         ledger.bills = [
-            Bills(causes, len(calls), [*map(_sums, zip(*calls, strict=True))], situation)
-            for (causes, situation), calls in self._rows.items()
+            Bills(key[0], len(calls), [*map(_sums, zip(*calls, strict=True))], key[1], self._set_back[key])
+            for key, calls in self._rows.items()
         ]
         ledger.sketch, long_sketch = (sketcher.sketch() for sketcher in self.sketchers)
         ledger.long_sketch = None if long_sketch == ledger.sketch else long_sketch

@@ -10,6 +10,8 @@ from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, POLICIES, SHORT, Ledg
 
 WORTHWHILE = 0.005
 """A step must save this share of the bill that remains. Less is within the replay's own error."""
+_WORTH_A_MOVE = 0.025
+"""Of a breakpoint or of text. Between places that are about as good, the replay's rule wavers, and gains by luck."""
 STRAY = 0.05
 """Up to this share of calls may have other breakpoints by chance."""
 _FEWEST_CALLS = 4
@@ -58,7 +60,7 @@ class Account:
         return [bills.rows[_row_number(bills.causes, repairs)] for bills in self.bills.values()]
 
     def calls_with(self, cause: str) -> int:
-        return sum(bills.calls for (causes, _), bills in self.bills.items() if cause in causes or not cause)
+        return sum(bills.calls_with(cause) for bills in self.bills.values())
 
 
 @lru_cache(maxsize=4096)
@@ -101,11 +103,13 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
                 options.append((row[POLICIES.index(policy)], Choice(repairs, POLICIES.index(policy), causes[0])))
         lowest = min(bill for bill, _ in options)
         # The smallest change that comes close.
-        return lowest, next(choice for bill, choice in options if bill <= lowest + least)
+        choice = next(choice for bill, choice in options if bill <= lowest + least)
+        is_mere_move = choice.policy == POLICIES.index(sent) and not is_unmarked
+        return lowest, options[0][1] if is_mere_move and row[AS_SENT] < (1 + _WORTH_A_MOVE) * lowest else choice
 
     while repairs:
-        bill, cause = min((best(repairs - {cause})[0], cause) for cause in repairs)
-        if bill > best(repairs)[0] + least:
+        bill, cause = min((best(repairs - {cause})[0] - least * _bar(cause), cause) for cause in repairs)
+        if bill > best(repairs)[0]:
             break
         repairs -= {cause}
     choice = best(repairs)[1]
@@ -114,6 +118,10 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
         if choice.bill(account) < (1 - WORTHWHILE) * account.row(())[AS_SENT]
         else Choice(frozenset(), AS_SENT, "")
     )
+
+
+def _bar(cause: str) -> float:
+    return _WORTH_A_MOVE / WORTHWHILE if cause == "varying_first" else 1
 
 
 def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:

@@ -211,7 +211,7 @@ class History:
 
 
 def has_cause(ledger: Ledger, cause: str) -> bool:
-    return cause in ledger.lost_usd or any(cause in bills.causes for bills in ledger.bills)
+    return cause in ledger.lost_usd or any(bills.calls_with(cause) for bills in ledger.bills)
 
 
 def _promised(ledgers: Sequence[Ledger], cause: str) -> float:

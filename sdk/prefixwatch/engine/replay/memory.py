@@ -71,6 +71,7 @@ class Cut(Struct, array_like=True, gc=False):
     """The greatest of its units beyond those in a lead: its own lead, or the one that is its key."""
     causes: tuple[str, ...] = ()
     """The repairs that make it a prefix."""
+    is_reordered: bool = False
     only_with: int = NONE
     """SHORT or LONG, if a breakpoint with the other TTL belongs elsewhere."""
 

@@ -35,7 +35,7 @@ def added_bills(bills: Iterable[Bills]) -> dict[BillsKey, Bills]:
     for one in bills:
         if known := found.get(key := (one.causes, one.situation)):
             rows = [[*map(add, sums, row)] for sums, row in zip(known.rows, one.rows, strict=True)]
-            one = Bills(one.causes, known.calls + one.calls, rows, one.situation)
+            one = Bills(one.causes, known.calls + one.calls, rows, one.situation, known.set_back + one.set_back)
         found[key] = one
     return found
 
@@ -83,22 +83,23 @@ def _typical(sketches: Sequence[Sketch]) -> Sketch | None:
         if _revises(sketch, chosen) or _shared_tokens(sketch) >= 0.9 * _shared_tokens(chosen):
             chosen = sketch
     openings = _added(_openings_like(chosen, one) for one in sketches if not _revises(chosen, one))
-    return replace(chosen, openings=tuple(openings))
+    weight = sum(one.weight for one in sketches if _advice(one) == _advice(chosen))
+    return replace(chosen, openings=tuple(openings), weight=weight)
 
 
 def _common(sketches: Sequence[Sketch]) -> list[Sketch]:
-    """Those whose advice holds for many openings, as one quiet hour may mislead."""
+    """Those whose advice holds for much of the text, as one quiet hour may mislead."""
     alike, most = Counter[_Advice](), Counter[int]()
     for sketch in sketches:
-        alike[_advice(sketch)] += sketch.openings[1]
+        alike[_advice(sketch)] += sketch.weight
         most[sketch.kin] = max(most[sketch.kin], alike[_advice(sketch)])
     least = max(1, alike.total() / 20)
-    return [one for one in sketches if any(one.openings) and alike[_advice(one)] >= max(least, most[one.kin] / 2)]
+    return [one for one in sketches if one.weight and alike[_advice(one)] >= max(least, most[one.kin] / 2)]
 
 
 def _revises(later: Sketch, earlier: Sketch) -> bool:
     """Whether more calls have shown that the breakpoint of one kind of prompt belongs in another block."""
-    return later.kin == earlier.kin and any(later.openings) and _advice(later) != _advice(earlier)
+    return later.kin == earlier.kin and later.weight > 0 and _advice(later) != _advice(earlier)
 
 
 def _advice(sketch: Sketch) -> _Advice:

@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 from prefixwatch.engine.replay.as_sent import ttls_of
 from prefixwatch.engine.replay.layout import WORTH_MARKING, Layout
 from prefixwatch.engine.replay.memory import Cut, Memory, Opening
+from prefixwatch.engine.replay.rivals import Rivals, rivals_in
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.tallies import Tallies
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
@@ -73,11 +74,12 @@ class Sharing:
                         parts.append(Part(section, place, *self._units_of(block), self._masked(section, block)))
         return parts
 
-    def count(self, openings: Iterable[Sequence[Part]]) -> None:
+    def count(self, openings: Sequence[Sequence[Part]]) -> list[Rivals]:
         for parts in openings:
             self._found.update({unit for part in parts for unit in (*part.units, part.masked)})
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
+        return rivals_in([*map(_row, openings)], known)
 
     def is_known(self, unit: int) -> bool:
         """Whether an earlier stretch had it."""
@@ -101,9 +103,9 @@ class Sharing:
 class Layouts:
     """One opening as it was sent, and with volatile values out and its text ordered by how widely it is shared."""
 
-    def __init__(self, sizes: Sizes, parts: Sequence[Part], sharing: Sharing) -> None:
+    def __init__(self, sizes: Sizes, parts: Sequence[Part], rivals: Rivals, sharing: Sharing) -> None:
         self._sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
-        self._tallies = sharing.tallies
+        self._tallies, self.has_rivals = sharing.tallies, bool(rivals.lighter)
         call, is_automatic = sizes.usage.call, not sizes.usage.needs_breakpoints
         lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=is_automatic, ttls=ttls_of(call.setup))
         # A block may have a clock, and words of one conversation's own as well. Its chunks then tell more.
@@ -113,12 +115,11 @@ class Layouts:
             else part
             for part in parts
         ]
-        units = [unit for part in parts for unit in part.units]
-        weights = [weight for part in parts for weight in part.weights]
+        units, weights = _row(parts)
         stops = [*accumulate(len(part.units) for part in parts)]
         found = [*map(counts.__getitem__, units)]
         self._head_length = sum(len(part.units) for part in parts if part.section != "history")
-        self.as_sent = lay_out(units, weights, [*accumulate(found, min)], stops)
+        self.as_sent = lay_out(units, weights, [*accumulate(found[: rivals.end_in(units)], min)], stops)
         self._volatile = {part.masked for part in parts if part.masked}
         if self._volatile:
             pairs = [pair for part in parts for pair in _without_values(part)]
@@ -127,6 +128,8 @@ class Layouts:
             weights = [weight for _, weight in pairs]
         else:
             self._in_place = units
+        if rivals.lighter:
+            found = [1 if unit in rivals.lighter else count for unit, count in zip(self._in_place, found, strict=True)]
         tools = _unit(call.toolset.loose_digest)
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
             found[self._in_place.index(tools)] = max(found)
@@ -196,9 +199,10 @@ class Layouts:
             is_shared = bytes(map(shared.__contains__, part.units))
             weight += _HIDDEN_AT_EDGE * (is_shared.count(b"\0\1") + is_shared.count(b"\1\0")) * (not part.masked)
         causes = ["system.volatile"] if shared & self._volatile else []
-        if not causes or length > len(shared) or not shared.issuperset(self._in_place[:length]):
+        is_reordered = not shared.issuperset(self._in_place[: len(shared)])
+        if not causes or length > len(shared) or is_reordered:
             causes.append("varying_first")
-        return replace(cut, weight=weight, causes=tuple(causes))
+        return replace(cut, weight=weight, causes=tuple(causes), is_reordered=is_reordered)
 
     def opening(self) -> Opening:
         layout, repaired = self.as_sent, self.repaired
@@ -249,6 +253,10 @@ def _base(kin: int, layouts: Sequence[Layout], memory: Memory) -> tuple[int, int
     if not (0 < length < common and layouts[0].key(length) == key and memory.hour - hour < 24):
         length, key, _ = memory.bases[kin] = common, layouts[0].key(common), memory.hour
     return length, key
+
+
+def _row(parts: Sequence[Part]) -> tuple[list[int], list[float]]:
+    return [unit for part in parts for unit in part.units], [weight for part in parts for weight in part.weights]
 
 
 def _without_values(part: Part) -> Iterator[tuple[int, float]]:

@@ -26,16 +26,19 @@ class _Kind:
     """The openings whose shared breakpoint belongs in one place."""
 
     def __init__(self) -> None:
-        self.openings = self.missed_tokens = 0
-        self.most_recurring = 0.0
+        self.openings = self.recurring_tokens = self.missed_tokens = 0
+        self._best = False, 0.0
         self.drawn: tuple[Sizes, Layouts]
 
     def add(self, sizes: Sizes, layouts: Layouts) -> None:
         """The latest with about the most text that recurs is drawn."""
-        if (recurs := layouts.repaired.ends[layouts.repaired.deep]) >= 0.9 * self.most_recurring:
-            self.drawn, self.most_recurring = (sizes, layouts), max(self.most_recurring, recurs)
+        recurs = layouts.repaired.ends[layouts.repaired.deep]
+        # An opening that is not seen to have rivals would count both of them as shared.
+        if (layouts.has_rivals, recurs / 0.9) >= self._best:
+            self.drawn, self._best = (sizes, layouts), max(self._best, (layouts.has_rivals, recurs))
         self.openings += 1
-        self.missed_tokens += max(0, sizes.tokens(recurs) - (sizes.usage.read or 0))
+        self.recurring_tokens += (tokens := sizes.tokens(recurs))
+        self.missed_tokens += max(0, tokens - (sizes.usage.read or 0))
 
 
 class Sketcher:
@@ -44,20 +47,26 @@ class Sketcher:
     def __init__(self, ttl: int) -> None:
         self._ttl = ttl
         self._kinds: defaultdict[_Place | None, _Kind] = defaultdict(_Kind)
+        """None has those whose shared text, as it stands, is too short to cache."""
+        self._guessed = _Kind()
+        """Those that mark text which has not recurred, so that nothing shows where it ends."""
 
     def add(self, sizes: Sizes, layouts: Layouts) -> None:
         length, weight = layouts.marked(self._ttl)
-        is_guess = weight != layouts.as_sent.ends[length]
-        is_telling = not is_guess and sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
-        self._kinds[_place_after(length, sizes, layouts) if is_telling else None].add(sizes, layouts)
+        if weight != layouts.as_sent.ends[length]:
+            self._guessed.add(sizes, layouts)
+        else:
+            is_cached = sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
+            self._kinds[_place_after(length, sizes, layouts) if is_cached else None].add(sizes, layouts)
 
     def sketch(self) -> Sketch | None:
-        if not (kinds := {place: kind for place, kind in self._kinds.items() if place}):
-            return _sketch_of(*self._kinds[None].drawn, self._ttl) if self._kinds else None
-        own = max(kinds, key=lambda place: (kinds[place].missed_tokens, kinds[place].openings))
-        in_block = sum(kind.openings for place, kind in kinds.items() if place._replace(offset=own.offset) == own)
-        openings = kinds[own].openings, in_block, sum(kind.openings for kind in kinds.values())
-        return replace(_sketch_of(*kinds[own].drawn, self._ttl), openings=openings)
+        if not self._kinds:
+            return _sketch_of(*self._guessed.drawn, self._ttl) if self._guessed.openings else None
+        own, kind = max(self._kinds.items(), key=lambda pair: (pair[1].missed_tokens, pair[1].recurring_tokens))
+        counts = {place: one.openings for place, one in self._kinds.items() if place and own}
+        in_block = sum(count for place, count in counts.items() if own and place._replace(offset=own.offset) == own)
+        openings = kind.openings if own else 0, in_block, sum(counts.values())
+        return replace(_sketch_of(*kind.drawn, self._ttl), openings=openings, weight=1 + kind.recurring_tokens)
 
 
 def _place_after(length: int, sizes: Sizes, layouts: Layouts) -> _Place:

@@ -57,6 +57,8 @@ class Reach:
         self.last_sharer: Entry | None = None
         self.is_intact = self.drops_note = False
         """Whether the call holds all that its parent sent, or all but a passing note."""
+        self.is_set_back = False
+        """See `Bills.set_back`."""
         self.pause: float | None = None
         self.end_key = 0
         self._answered_at = parent.time if parent and result.link in ("reply", "state") else 0
@@ -104,11 +106,16 @@ class Reach:
                     self.last_sharer, self.pause = like, now - like.last_used
                     if needs := self._differences(like):
                         self._add(self.shared, tokens, like, needs, cut.only_with)
+        as_sent = len(self.marks)
         for cut in opening.repaired:
             if tokens := self._tokens(cut):
                 like = self._use(cut, prompt.cache ^ 1, used)
                 same_use = like and self.last_sharer and like.wait(now) == self.last_sharer.wait(now)
-                if cut.weight > opening.recurring_weight + _WORTH_MOVING or (like and not same_use):
+                more = cut.weight - opening.recurring_weight
+                gains = more > _WORTH_MOVING or (like and not same_use)
+                # A new order holds for every call, also for one that it leaves with less before its breakpoint.
+                if gains or (more < -_WORTH_MOVING and cut.is_reordered and prompt.usage.needs_breakpoints):
+                    self.is_set_back = not gains and (self.is_set_back or len(self.marks) == as_sent)
                     self.marks.append((cut, tokens))
                     if like:
                         self.last_sharer, self.pause = self.last_sharer or like, now - like.last_used

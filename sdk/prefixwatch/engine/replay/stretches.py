@@ -102,8 +102,10 @@ def _lay_out(calls: Sequence[tuple[Sizes, Result]], memory: Memory) -> dict[str,
             sharing.notice(sizes)
             fresh.append((sizes, result))
     parts = [sharing.parts_of(sizes, with_history=result.root == result.id) for sizes, result in fresh]
-    sharing.count(parts)
-    layouts = {result.id: Layouts(sizes, own, sharing) for (sizes, result), own in zip(fresh, parts, strict=True)}
+    layouts = {
+        result.id: Layouts(sizes, own, rivals, sharing)
+        for (sizes, result), own, rivals in zip(fresh, parts, sharing.count(parts), strict=True)
+    }
     for layout in layouts.values():
         layout.use()
     # Text that recurs only because one conversation breaks again and again is no reason to mark it.

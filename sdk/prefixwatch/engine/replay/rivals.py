@@ -1,0 +1,52 @@
+"""Texts that each recur, but not together, such as a transcript and the rubrics that judge it in turn.
+
+Only one of the two can be part of a shared prefix. Counts alone would choose the one that recurs more often.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+_Row = tuple[Sequence[int], Sequence[float]]
+"""An opening's units, and their weights."""
+
+
+class Rivals(NamedTuple):
+    heavier: frozenset[int] = frozenset()
+    lighter: frozenset[int] = frozenset()
+    """These are better taken for text that varies."""
+
+    def end_in(self, units: Sequence[int]) -> int:
+        """The length past which a prefix would hold both."""
+        return max(min(map(units.index, side), default=len(units)) for side in self)
+
+
+def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int]) -> list[Rivals]:
+    """For each opening of a stretch."""
+    found = [Rivals()] * len(rows)
+    with_text: defaultdict[frozenset[int], list[int]] = defaultdict(list)
+    for number, row in enumerate(rows):
+        with_text[_heaviest_that_some_share(row, counts)].append(number)
+    for heavier, numbers in with_text.items():
+        if not heavier or len(numbers) < 2:
+            continue
+        beside, count = Counter(unit for number in numbers for unit in set(rows[number][0])), counts[min(heavier)]
+        for number in numbers:
+            weights = dict(zip(*rows[number], strict=True))
+            lighter = {unit for unit in weights if counts[unit] > count and 2 * beside[unit] <= len(numbers)}
+            if lighter and sum(map(weights.__getitem__, lighter)) < sum(map(weights.__getitem__, heavier)):
+                found[number] = Rivals(heavier, frozenset(lighter))
+    return found
+
+
+def _heaviest_that_some_share(row: _Row, counts: Mapping[int, int]) -> frozenset[int]:
+    """Units with one count are taken for one text. The commonest text is left out."""
+    units, weights = row
+    found = [*map(counts.__getitem__, units)]
+    if not (by_count := dict.fromkeys(sorted(set(found) - {1})[:-1], 0.0)):
+        return frozenset()
+    for count, weight in zip(found, weights, strict=True):
+        if count in by_count:
+            by_count[count] += weight
+    heaviest = max(by_count, key=by_count.__getitem__)
+    return frozenset(unit for unit, count in zip(units, found, strict=True) if count == heaviest)
