@@ -21,8 +21,8 @@ class Rivals(NamedTuple):
         return max(min(map(units.index, side), default=len(units)) for side in self)
 
 
-def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int]) -> list[Rivals]:
-    """For each opening of a stretch."""
+def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int], in_stretch: Mapping[int, int]) -> list[Rivals]:
+    """For each opening of a stretch. `counts` take in the earlier stretches too."""
     found = [Rivals()] * len(rows)
     with_text: defaultdict[frozenset[int], list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
@@ -30,10 +30,13 @@ def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int]) -> list[Rivals]:
     for heavier, numbers in with_text.items():
         if not heavier or len(numbers) < 2:
             continue
-        beside, count = Counter(unit for number in numbers for unit in set(rows[number][0])), counts[min(heavier)]
-        for number in numbers:
+        beside = Counter(unit for number in numbers for unit in set(rows[number][0]))
+        before = counts[min(heavier)] - in_stretch[min(heavier)]
+        seldom = (unit for unit, times in beside.items() if 2 * times <= len(numbers))
+        elsewhere_too = {unit for unit in seldom if counts[unit] > before + beside[unit]}
+        for number in numbers if elsewhere_too else ():
             weights = dict(zip(*rows[number], strict=True))
-            lighter = {unit for unit in weights if counts[unit] > count and 2 * beside[unit] <= len(numbers)}
+            lighter = elsewhere_too.intersection(weights)
             if lighter and sum(map(weights.__getitem__, lighter)) < sum(map(weights.__getitem__, heavier)):
                 found[number] = Rivals(heavier, frozenset(lighter))
     return found

@@ -79,7 +79,7 @@ class Sharing:
             self._found.update({unit for part in parts for unit in (*part.units, part.masked)})
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
-        return rivals_in([*map(_row, openings)], known)
+        return rivals_in([*map(_row, openings)], known, self._found)
 
     def is_known(self, unit: int) -> bool:
         """Whether an earlier stretch had it."""
