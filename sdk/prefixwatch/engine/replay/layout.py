@@ -83,10 +83,7 @@ class Layout:
         self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
 
     def weigh_with_kin(self, template: int, kin: int, common: int, tallies: Tallies) -> None:
-        """`kin` stands for several templates that have `common` units alike, such as a main tenant's and the others'.
-
-        They need one rule too, or the breakpoint would know in advance whose text will recur.
-        """
+        """`common` is the length of the kin's base."""
         base = max(place for place in self._gains if place <= common)
         if self.ends[base] >= WORTH_MARKING:
             deepest = self.deep, self.ends[self.deep]

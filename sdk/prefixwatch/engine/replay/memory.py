@@ -89,7 +89,7 @@ class Opening(Struct, array_like=True, gc=False):
 
 
 class Tally(Struct, array_like=True, gc=False):
-    """Of a template's openings, to choose between marking what all of them share and marking all that recurs."""
+    """Of the openings under one rule, to choose between marking what all of them share and marking all that recurs."""
 
     deeper: float = 0
     others: float = 0
@@ -171,8 +171,10 @@ class Memory(Struct):
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_TIPS * 9 // 10, None)))
         if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
             self._keep_tips(self.tips)
-        if len(self.opened) > _MOST_OPENED:
-            _forget(self.opened, [*self.opened], _MOST_OPENED * 9 // 10)
+        tables: tuple[dict[int, Any], ...] = (self.opened, self.tallies, self.bases)
+        for table in tables:
+            if len(table) > _MOST_OPENED:
+                _forget(table, [*table], _MOST_OPENED * 9 // 10)
         if len(self.recurrences) > _MOST_UNITS:
             self._forget_units(_MOST_UNITS * 2 // 3)
         for entries in (self.as_sent, self.shared, self.ends):

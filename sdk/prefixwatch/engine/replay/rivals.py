@@ -18,7 +18,9 @@ class Rivals(NamedTuple):
 
     def end_in(self, units: Sequence[int]) -> int:
         """The length past which a prefix would hold both."""
-        return max(min(map(units.index, side), default=len(units)) for side in self)
+        if not self.lighter:
+            return len(units)
+        return max(next(place for place, unit in enumerate(units) if unit in side) for side in self)
 
 
 def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int], in_stretch: Mapping[int, int]) -> list[Rivals]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.sharing import Layouts, Part
+from prefixwatch.engine.replay.openings import Layouts
+from prefixwatch.engine.replay.sharing import Part
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import chunk_size
 from prefixwatch.schema.ledger import Segment, Sketch

@@ -10,7 +10,8 @@ from prefixwatch.engine.replay.as_sent import Prompt, read_as_sent
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.books import Books
 from prefixwatch.engine.replay.memory import Memory, Opening, Tip
-from prefixwatch.engine.replay.sharing import Layouts, Sharing
+from prefixwatch.engine.replay.openings import Layouts
+from prefixwatch.engine.replay.sharing import Sharing
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.sources import Reach
 from prefixwatch.schema.ledger import Ledger
