@@ -24,10 +24,7 @@ _SORT_PASSAGES = (
     "Calls draw passages or examples from one pool, and the same ones stand in different places. Send the fixed text "
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
-_PASSING_NOTE = (
-    " Text that every turn replaces is a passing note: leave it out of the history that you store, and keep the last "
-    "cache breakpoint ahead of it."
-)
+_PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
 _CLEAR_SELDOM = " If those messages pile up, clear them all at once when they have doubled the prompt."
 _CODE = {
     "tools.reordered": "tools = prefixwatch.order_tools(previous_tools, tools)",
@@ -91,7 +88,8 @@ def _worded(step: Step, plan: Plan) -> Step:
     else:
         fix = STEPS[cause].fix.format(policy=_policy(agent, place), **_places(agent.sketch))
     if cause == "system.edited":
-        fix += _PASSING_NOTE if agent.has_passing_notes and agent.needs_breakpoints else _CLEAR_SELDOM
+        ahead = ", and keep the last cache breakpoint ahead of it" * agent.needs_breakpoints
+        fix += _PASSING_NOTE.format(ahead) if agent.has_passing_notes else _CLEAR_SELDOM
     moves_text = cause in TEXT_CAUSES
     if moves_text and agent.needs_breakpoints and agent.advised.shared:
         fix += f" The saving counts on a cache breakpoint {place}."

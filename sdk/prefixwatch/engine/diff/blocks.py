@@ -14,6 +14,8 @@ from prefixwatch.schema.result import Change
 
 DISTINCTIVE_SIZE = 22  # twenty characters, in quotes
 SUMMARIES = ("summary", "compaction")
+LONG_NOTE = 1024
+"""In bytes. An automatic cache reads up to a dropped note, so one that is longer costs more to store than to drop."""
 
 
 class HistoryDiff(NamedTuple):
@@ -65,7 +67,8 @@ def history_diff(earlier: Call, call: Call, reply_at: int | None) -> HistoryDiff
         return HistoryDiff()
     summarised = _summarised(before, after, shared)
     forks = shared == len(after) or (reply_at is None and not summarised and not _carries(before, after, shared))
-    if (cached := earlier.cached_blocks) and kept_before[shared] >= cached:
+    is_past_breakpoint = (cached := earlier.cached_blocks) and kept_before[shared] >= cached
+    if is_past_breakpoint or (call.rules.writes == "everywhere" and _is_long_note(before, after, shared)):
         # A passing note gives way to the answer. Another question in place of the last one is still a fork.
         answered = "m" not in earlier.roles[kept_before[shared] :] and "m" in call.roles[kept_before[shared] :]
         return HistoryDiff(left_at=kept_before[shared], is_branch=forks and not answered)
@@ -79,6 +82,13 @@ def history_diff(earlier: Call, call: Call, reply_at: int | None) -> HistoryDiff
     names = (block.name,) if block.name and kind != "trimmed" else ()
     shift = kept_before[shared] - index
     return HistoryDiff(Change(cause_name("history", kind), path, "history", index, names, (block.kind,), shift=shift))
+
+
+def _is_long_note(before: Sequence[Block], after: Sequence[Block], shared: int) -> bool:
+    """Whether the earlier call's closing blocks, and nothing else, gave way to its answer."""
+    if not 0 < shared < len(after) or after[shared].role != "model":
+        return False
+    return not any(_speakers(before[shared - 1 :])) and size_of(before[shared:]) > LONG_NOTE
 
 
 def drops_old_thinking(call: Call) -> bool:

@@ -48,8 +48,7 @@ class Bill:
             may_be_too_short = predicted - slack < (usage.rules.minimum or 0)
             self.obstacle = UNEXPLAINED if may_be_too_short else obstacle_to(reach, uses_of_key)
         elif self.read > predicted + slack:  # traffic that we do not see wrote it, or the provider kept it longer
-            seen = Source(self.read, prompt.ttls[0] + 1 if LONG in self.sent else 0)
-            seen.unless = "varying_first" * reach.opening.is_unsorted
+            seen = Source(self.read, prompt.ttls[0] + 1 if LONG in self.sent else 0, unless=reach.unshared_by)
             reach.shared.append(seen)
             reach.own += [seen] if self.read > (1 + _SLACK) * reach.shared_tokens or not self.sent.shared else []
         # Within the estimate's error, the model's own figure makes that error cancel against other policies.
@@ -59,8 +58,7 @@ class Bill:
         for cut, _ in reach.marks:
             needs += cut.causes
         for source in reach.own + reach.shared:
-            needs += source.needs
-            needs += [source.unless] if source.unless else ()
+            needs += source.needs + source.unless
         self.causes = tuple(sorted([*dict.fromkeys(needs)][:_MOST_CAUSES])) if needs else ()
         self.tariff: Tariff = self._policies(), plain, self._read_price, self._writes
         self.lengths, self.as_sent = self._lengths(_NOTHING), (self._cost_as_sent(), self._read_as_sent)
@@ -145,7 +143,7 @@ class Bill:
         """The tokens read with no breakpoint, with the short TTL, and with the long one."""
         prompt, short, long = self.reach.prompt, 0, 0
         for source in sources:
-            if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs) and source.unless not in repaired:
+            if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless):
                 tokens = source.tokens + inherited * source.grows
                 tokens = prompt.call.rules.cacheable(tokens if tokens < most else most)
                 if tokens > long and source.only_with != SHORT:

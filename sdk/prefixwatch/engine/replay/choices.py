@@ -14,6 +14,8 @@ _WORTH_A_MOVE = 0.025
 """Of a breakpoint or of text. Between places that are about as good, the replay's rule wavers, and gains by luck."""
 STRAY = 0.05
 """Up to this share of calls may have other breakpoints by chance."""
+_VALUE_TOKENS = 15
+"""Of a line such as a clock."""
 _FEWEST_CALLS = 4
 """With fewer, a write that nobody read says only that the recording ended."""
 
@@ -39,6 +41,13 @@ class Account:
     @cached_property
     def is_pooled(self) -> bool:
         return any(one.sketch and one.sketch.pool for one in self._ledgers)
+
+    @property
+    def cost_of_moving_values(self) -> float:
+        """A value that seldom changes is mostly read. In the newest message, every call would pay for it."""
+        tokens = sum(one.replayed_tokens for one in self._ledgers)
+        premium = sum(one.premiums[0] for one in self._ledgers) / (tokens or 1)
+        return (self.calls_with("") - self.calls_with("system.volatile")) * _VALUE_TOKENS * premium
 
     @property
     def causes(self) -> set[str]:
@@ -111,8 +120,11 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
         is_mere_move = (choice.policy == POLICIES.index(sent) or account.is_pooled) and not is_unmarked
         return lowest, options[0][1] if is_mere_move and row[AS_SENT] < (1 + _WORTH_A_MOVE) * lowest else choice
 
+    bars = {"varying_first": least * _WORTH_A_MOVE / WORTHWHILE}
+    if "system.volatile" in repairs:
+        bars["system.volatile"] = least + account.cost_of_moving_values
     while repairs:
-        bill, cause = min((best(repairs - {cause})[0] - least * _bar(cause), cause) for cause in repairs)
+        bill, cause = min((best(repairs - {cause})[0] - bars.get(cause, least), cause) for cause in repairs)
         if bill > best(repairs)[0]:
             break
         repairs -= {cause}
@@ -122,10 +134,6 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
         if choice.bill(account) < (1 - WORTHWHILE) * account.row(())[AS_SENT]
         else Choice(frozenset(), AS_SENT, "")
     )
-
-
-def _bar(cause: str) -> float:
-    return _WORTH_A_MOVE / WORTHWHILE if cause == "varying_first" else 1
 
 
 def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:

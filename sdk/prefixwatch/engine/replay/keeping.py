@@ -9,8 +9,6 @@ from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
 
 _LONGEST_PROMPT = 190_000
-_GROWTH = 2
-"""A history that is trimmed seldom may grow to this many times the prompt that was sent."""
 _SEVERAL_TURNS, _MUCH_HISTORY = 2, 0.4
 
 
@@ -28,10 +26,11 @@ class Keeping:
         self._dropped = shrinkage + (self.replaced_tokens or moved)
 
     def carried(self, cause: str) -> dict[str, int] | None:
-        """By repair, the tokens that it adds. None once the prompt has grown too long to be kept."""
+        """By repair, the tokens that it adds. None once the prompt has doubled, or a trimmed history has."""
         inherited, total = self._parent.carried or {}, self._sizes.total
         carried = inherited | {cause: inherited.get(cause, 0) + max(0, round(self._dropped))}
-        fits = total + sum(carried.values()) <= min(_GROWTH * total, max(total, _LONGEST_PROMPT))
+        fits = total + sum(carried.values()) <= min(2 * total, max(total, _LONGEST_PROMPT))
+        fits &= carried.get("history.trimmed", 0) <= total - self._sizes.head_tokens
         # What is kept would be priced as text, and audio costs several times that.
         return carried if fits and not self._parent.has_audio else None
 

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from prefixwatch.engine.diff.blocks import LONG_NOTE
 from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.keeping import Keeping, makes_longer
 from prefixwatch.engine.replay.layout import WORTH_MOVING, may_hold
@@ -16,6 +17,8 @@ from prefixwatch.schema.result import Result
 _OVERLAP_SECONDS = 0.5
 """No reply begins this soon, so a call sent within it was not waiting for the one before."""
 _MOST_NOTES = 2
+_HOLDS_NOTE = 4
+"""Tells, among `Memory.opened`, a prefix with text that is replaced on every turn."""
 
 
 class Source(Struct, gc=False):
@@ -27,8 +30,8 @@ class Source(Struct, gc=False):
     """That of its cut."""
     grows: bool = False
     """It also holds what repairs have added to the conversation: up to `Reach.inherited`."""
-    unless: str = ""
-    """A repair that takes it away."""
+    unless: tuple[str, ...] = ()
+    """Repairs that take it away."""
 
 
 class Reach:
@@ -60,6 +63,8 @@ class Reach:
         self._answered_at = parent.time if parent and result.link in ("reply", "state") else 0
         self._length = len(prompt.call.roles)
         self.chain = xxh3_64_intdigest(prompt.call.chain)
+        self.unshared_by: tuple[str, ...] = ("varying_first",) * opening.is_unsorted
+        """Repairs that take away what it now shares with other conversations by chance."""
         self.note = 0
         """The tokens of its system prompt that would be a passing note, once `system.edited` is repaired."""
         notes = self._notes_dropped(parent) if parent else 0
@@ -68,6 +73,8 @@ class Reach:
         self._add_shared()
         if parent:
             self._add_parent(parent, notes)
+        if (self.note or not parent) and not prompt.usage.needs_breakpoints:
+            self._unshare_notes()
         self._add_ends()
 
     @property
@@ -116,9 +123,8 @@ class Reach:
                     if like.sender is not cache.sender and (needs := self._differences(like.sender)):
                         self._add(self.shared, tokens, like, needs, cut.only_with)
         as_sent = len(self.marks)
-        if opening.is_unsorted:
-            for source in self.shared:
-                source.unless = "varying_first"
+        for source in self.shared if self.unshared_by else ():
+            source.unless = self.unshared_by
         for cut in opening.repaired:
             if tokens := rules.cacheable(sizes.tokens(cut.weight)):
                 like = self._use(cut, cache.name ^ 1)
@@ -196,7 +202,7 @@ class Reach:
             self.own.append(source := Source(tokens, idle, needs, grows=True))
             if notes and self.opening.is_unsorted:  # passages that move ahead of a question take it out of the cache
                 question = prompt.sizes.added_tokens(call.fingerprint.history[parent.length - notes - 1].size)
-                source.unless = "varying_first"
+                source.unless = self.unshared_by
                 self.own.append(Source(tokens - round(question), idle, needs, grows=True))
 
     def _keeping(self, parent: Tip) -> Keeping:
@@ -206,8 +212,19 @@ class Reach:
 
     def _note_in_system(self, parent: Tip) -> int:
         """Text that every turn so far has replaced, such as retrieved passages, is not worth keeping."""
-        may_pass = parent.replaces_text and self.prompt.usage.needs_breakpoints and not self.drops_note
-        return self._keeping(parent).replaced_tokens if may_pass else 0
+        note = self._keeping(parent).replaced_tokens if parent.replaces_text and not self.drops_note else 0
+        return note if self.prompt.usage.needs_breakpoints or note > self.prompt.sizes.tokens(LONG_NOTE) else 0
+
+    def _unshare_notes(self) -> None:
+        """Conversations may happen to retrieve the same passage, but once it is a passing note they cannot share it."""
+        memory, kept = self._memory, self.prompt.sizes.head_tokens - self.note
+        for cut, tokens in self.marks if self.note else ():
+            if tokens > kept:
+                memory.reopen(cut.key ^ _HOLDS_NOTE, self.prompt.now)
+        if with_note := [tokens for cut, tokens in self.marks if cut.key ^ _HOLDS_NOTE in memory.opened]:
+            self.unshared_by += ("system.edited",)
+            for source in self.shared:
+                source.unless += ("system.edited",) * (source.tokens >= min(with_note))
 
     def carry(self, cause: str, parent: Tip) -> bool:
         """Keeps, as this repair would, all that the parent sent. False once the prompt has grown too long for that."""
