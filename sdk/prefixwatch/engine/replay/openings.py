@@ -82,7 +82,7 @@ class Layouts:
         shape = f"{len(call.fingerprint.system)} {next(texts, 0)}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
         head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
-        self._template, self._is_young = self.kin ^ head, most <= _FEW_OPENINGS
+        self._template, self.is_forerunner = self.kin ^ head, most <= _FEW_OPENINGS
 
     def recurs(self, unit: int) -> bool:
         return self._memory.recurrences[unit] > 1
@@ -145,9 +145,12 @@ class Layouts:
 
     def opening(self) -> Opening:
         layout, repaired = self.as_sent, self.repaired
+        system = [pair for part in self.parts if part.section == "system" for pair in without_values(part)]
         if pooled := self.pooled:
             is_unsorted = any(rule.sorts for rule in pooled.rules.values())
-            return Opening(pooled.as_sent, pooled.repaired, layout.ends[pooled.draw.lead], 0, 0, None, is_unsorted)
+            varying = sum(weight for unit, weight in system if unit not in pooled.draw.fixed)
+            lead = layout.ends[pooled.draw.lead]
+            return Opening(pooled.as_sent, pooled.repaired, lead, 0, varying, None, is_unsorted)
         if self.sizes.usage.needs_breakpoints:
             places, moved = _by_ttl(self.marked), _by_ttl(self._moved)
             recurring = max(self._unmoved(SHORT)[1], self._unmoved(LONG)[1])
@@ -158,7 +161,6 @@ class Layouts:
             recurring = min(recurring, layout.ends[layout.deep])
             moved = dict.fromkeys(sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)}), NONE)
         shared = self._shared_within(max(moved)[0])
-        system = [pair for part in self.parts if part.section == "system" for pair in without_values(part)]
         key = xxh3_64_intdigest(self.sizes.usage.call.stream)
         earlier = key if key ^ self._cache.name in self._memory.shared else 0
         return Opening(
@@ -167,7 +169,7 @@ class Layouts:
             recurring,
             max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0),
             sum(weight for unit, weight in system if unit not in shared),
-            Cut(key, 0, 0, sample_of(shared | self._written())) if self._is_young else None,
+            Cut(key, 0, 0, sample_of(shared | self._written())) if self.is_forerunner else None,
         )
 
     def _written(self) -> set[int]:

@@ -41,6 +41,7 @@ class Sharing:
         self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
         self._unchunked: set[bytes] = set()
+        self._new_blocks: set[int] = set()
 
     def notice(self, sizes: Sizes, *, with_history: bool) -> None:
         """Finds the system blocks that differ from call to call by nothing but a few dates, numbers or ids."""
@@ -52,6 +53,7 @@ class Sharing:
                 exact, chunks, lines, _ = known.get(key := unit_of(block.masked), (b"", b"", b"", False))
                 if exact != block.exact:
                     is_volatile = bool(exact) and _differs_little(block, chunks, lines)
+                    self._new_blocks.update(() if exact else [key])
                     known[key] = block.exact, block.chunks, block.lines, is_volatile
 
     def parts_of(self, sizes: Sizes, *, with_history: bool) -> list[Part]:
@@ -73,8 +75,9 @@ class Sharing:
         return rivals_in([*map(row_of, openings)], known, self._found)
 
     def is_known(self, unit: int) -> bool:
-        """Whether an earlier stretch had it."""
-        return self.memory.recurrences[unit] > self._found[unit]
+        """Whether an earlier stretch had it, even as a block whose values had yet to change."""
+        is_counted = self.memory.recurrences[unit] > self._found[unit]
+        return is_counted or (unit in self.memory.system_blocks and unit not in self._new_blocks)
 
     def _units_of(self, block: Block) -> tuple[Sequence[int], Sequence[float]]:
         """A history has chunks only up to the model's first turn, yet an example is one text wherever it stands."""
