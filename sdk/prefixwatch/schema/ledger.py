@@ -11,7 +11,7 @@ from msgspec import Struct
 from prefixwatch.schema.fingerprint import Section
 from prefixwatch.schema.result import Change
 
-LEDGER_VERSION = 7
+LEDGER_VERSION = 8
 NONE, SHORT, LONG = range(3)
 """A breakpoint's TTL: there is no breakpoint, or it has the model's default TTL, or its longer one."""
 OPENS, OPENS_AT_ONCE, CONTINUES = range(3)

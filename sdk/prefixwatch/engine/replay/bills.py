@@ -36,7 +36,10 @@ class Bill:
         self.sent = POLICIES[self.place]
         if not usage.needs_breakpoints:
             own = self._reads(reach.own, _NOTHING, 0, reach.end_tokens)
-            predicted = max(own[SHORT], self._reads(reach.shared, _NOTHING, 0, usage.total)[SHORT])
+            shared = self._reads(reach.shared, _NOTHING, 0, usage.total)[SHORT]
+            if not usage.read and 0 < shared < (1 + _SLACK) * (usage.rules.minimum or 0):  # it was just too short
+                reach.shared, shared = [source for source in reach.shared if source.tokens > shared], 0
+            predicted = max(own[SHORT], shared)
         self.read, self.predicted = usage.read or 0, predicted
         self.obstacle = None
         """Why it read less than predicted, if it did. Until that is repaired, no policy lowers what it cost."""
@@ -143,7 +146,8 @@ class Bill:
         """The tokens read with no breakpoint, with the short TTL, and with the long one."""
         prompt, short, long = self.reach.prompt, 0, 0
         for source in sources:
-            if source.wait <= prompt.ttls[1] and repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless):
+            is_there = repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless)
+            if is_there and source.wait <= prompt.ttls[1]:
                 tokens = source.tokens + inherited * source.grows
                 tokens = prompt.call.rules.cacheable(tokens if tokens < most else most)
                 if tokens > long and source.only_with != SHORT:

@@ -1,8 +1,9 @@
 """An opening as fixed text and *passages*, which are the other texts in it that recur."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate, groupby
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -42,7 +43,7 @@ class Draw:
         found, ends = [*map(counts.__getitem__, units)], [0.0, *accumulate(weights)]
         stops, self.fixed = {0, *accumulate(map(len, by_part))}, fixed
         self.passages: list[Passage] = []
-        self._as_sent, self._fixed_weight, self.lead = as_sent, 0.0, 0
+        self._as_sent, self.fixed_weight, self.lead = as_sent, 0.0, 0
         """`lead` is the length of the fixed text that comes first."""
         start = before = 0
         is_leading = True
@@ -51,7 +52,8 @@ class Draw:
             stop = start + (length := len(list(run)))
             is_peak = found[start - 1] < count > found[stop % len(found)]
             if is_fixed:
-                self._fixed_weight += ends[stop] - ends[start]
+                follows_passage = self.passages and ends[start] - ends[before] <= _EDGES
+                self.fixed_weight += ends[stop] - ends[before if follows_passage else start]
                 self.lead, before = stop if is_leading else self.lead, stop
             elif count < 2:
                 is_leading = False
@@ -62,12 +64,12 @@ class Draw:
                 is_leading, before = False, stop
             start = stop
         self._causes = ("system.volatile",) * any(part.masked for part in parts)
-        self._causes += ("varying_first",) * (self._fixed_weight - ends[self.lead] > WORTH_MOVING)
+        self._causes += ("varying_first",) * (self.fixed_weight - ends[self.lead] > WORTH_MOVING)
         self.lead = min(self.lead, max(as_sent.levels, default=0))
 
     def cuts_as_sent(self) -> list[Cut]:
         """After the fixed text, and after each passage."""
-        layout, weight = self._as_sent, self._fixed_weight
+        layout, weight = self._as_sent, self.fixed_weight
         cuts = [Cut(layout.key(self.lead), 0, layout.ends[self.lead])]
         for passage in self.passages[:DEEPEST]:
             weight += passage.weight
@@ -77,7 +79,7 @@ class Draw:
         return cuts
 
     def cuts_repaired(self, in_order: Sequence[Passage], *, sorts: bool) -> list[Cut]:
-        key, weight = key_of(sorted(self.fixed)), self._fixed_weight
+        key, weight = key_of(sorted(self.fixed)), self.fixed_weight
         cuts = [Cut(key, 0, weight, causes=self._causes)]
         causes = tuple(dict.fromkeys(self._causes + ("varying_first",) * sorts))
         for passage in in_order[:DEEPEST]:
@@ -98,7 +100,24 @@ def draws_of(kin: int, openings: Sequence[tuple[Sequence[Part], Layout]], memory
     seen = [one for opening in openings[:_FIRST_LOOK] for one in Draw(*opening, counts, fixed).passages]
     shortest = _OF_THE_USUAL * median([len(one.units) for one in seen for _ in one.units] or [0])
     last_units = {one.last_unit for one in seen}
-    return [Draw(*opening, counts, fixed, last_units, shortest) for opening in openings]
+    draws = [Draw(*opening, counts, fixed, last_units, shortest) for opening in openings]
+    _even_out(draws)
+    return draws
+
+
+def _even_out(draws: Sequence[Draw]) -> None:
+    """A text's weight takes in the chunks at its edge, which vary with its neighbour. So each gets its usual one."""
+    weights: defaultdict[int, list[float]] = defaultdict(list)
+    for draw in draws:
+        for passage in draw.passages:
+            weights[passage.last_unit].append(passage.weight)
+    usual = {unit: median_low(own) for unit, own in weights.items()}
+    # A passage that all of them draw is fixed text, whose edge shows only behind another passage.
+    least = min(draw.fixed_weight for draw in draws)
+    fixed = median_low([draw.fixed_weight for draw in draws if draw.fixed_weight > least + HIDDEN_AT_EDGE] or [least])
+    for draw in draws:
+        draw.fixed_weight = fixed
+        draw.passages = [one._replace(weight=usual[one.last_unit]) for one in draw.passages]
 
 
 def _fixed(kin: int, openings: Sequence[Sequence[Part]], memory: Memory) -> set[int]:

@@ -69,7 +69,8 @@ class Layout:
         self._is_known = is_known
         self._starts: dict[int, int] = {}
         """For each place that may be marked, where its level begins."""
-        self._pauses: dict[int, float | None] = {}
+        self.pauses: dict[int, float | None] = {}
+        """For each of those, the seconds since a conversation last opened with the text before it."""
         for count, run in groupby(counts):
             if count < 2:
                 break
@@ -100,7 +101,7 @@ class Layout:
             pause = memory.reopen(self.key(place) ^ kin, now)
             if pause is None and self._is_known(self.units[place - 1]):
                 pause = 0 if since_lead is None and memory.forgets_openings else since_lead
-            self._pauses[place] = pause
+            self.pauses[place] = pause
 
     def weigh(self, template: int, tallies: Tallies) -> None:
         self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
@@ -143,7 +144,7 @@ class Layout:
     def _gains_by_ttl(self, length: int, weight: float) -> tuple[float, float]:
         if self._is_automatic:
             return self._gains[length], self._gains[length]
-        return self._terms.gains(weight, self._pauses.get(length))
+        return self._terms.gains(weight, self.pauses.get(length))
 
     def _by_rule(self, tally: Tally | None, ttl: int, shallow: int) -> tuple[int, float]:
         if not (tally and tally.deeper):
@@ -158,6 +159,8 @@ class Layout:
         with_document = max(_MOSTLY * usual, (1 + _WORTH_SPLITTING) * tally.shallow_weight / tally.deeper)
         if self.deep > shallow or self.ends[self.deep] >= with_document:
             return self.deep, self.ends[self.deep]
+        if self.ends[deepest := max(self._gains)] >= with_document:  # it has recurred, if too seldom to pay by itself
+            return deepest, self.ends[deepest]
         return len(self.units), usual
 
     def key(self, length: int) -> int:
@@ -169,11 +172,11 @@ class Layout:
         A call that marks a document before it is seen to recur cannot tell where it ends. So it leaves it under a
         key of all that is known to recur and one unit more, which is the lead of those who come later.
         """
-        if length == len(self.units) and length > self.deep:
+        if length == len(self.units) and length not in self._starts:
             known = max(self.levels, default=0)
             rest = set(every_unit).difference(self.units[:known])
             return Cut(self._lead(known), 0, weight, sample_of(rest), only_with=only_with)
-        if length == self.deep > self.wide:
+        if length >= self.deep and length > self.wide and length in self._starts:
             start = self._starts[length]
             document = set(self.units[start:length])
             return Cut(self.key(length), self._lead(start), weight, sample_of(document), only_with=only_with)

@@ -111,7 +111,7 @@ class Opening(Struct, array_like=True, gc=False):
     varying_weight: float
     """Of the rest of the system prompt."""
     forerunner: Cut | None = None
-    """While too few openings show what is shared: all that it wrote, for the next to find its own part in."""
+    """Where later openings may show that less is shared: all that it wrote, for the next to find its own part in."""
     is_unsorted: bool = False
     """It has passages from a pool, and putting them in order would lose the prefixes that it has now."""
 
@@ -157,8 +157,8 @@ class Tip(Struct, array_like=True, gc=False):
     carried: dict[str, int] | None
     """For each repair, the tokens by which it would have made the prompt longer."""
     has_audio: bool
-    replaces_text: bool
-    """Whether each turn since the first has replaced text in the system prompt."""
+    fixed_head: int
+    """If each turn since the first has replaced text in the system prompt: the tokens of the rest, with the tools."""
 
 
 class Memory(Struct):

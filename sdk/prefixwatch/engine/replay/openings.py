@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.as_sent import Cache
 from prefixwatch.engine.replay.layout import HIDDEN_AT_EDGE, WORTH_MARKING, Layout, Terms, key_of, sample_of
-from prefixwatch.engine.replay.memory import Cut, Memory, Opening
+from prefixwatch.engine.replay.memory import Cut, Memory, Opening, use
 from prefixwatch.engine.replay.pools import Pooled
 from prefixwatch.engine.replay.rivals import Rivals
 from prefixwatch.engine.replay.sharing import Part, Sharing, row_of, unit_of, without_values
@@ -26,6 +26,7 @@ from prefixwatch.schema.ledger import LONG, NONE, SHORT
 
 _NEARLY_ALL = 0.9
 _FEW_OPENINGS = 8
+_RECUT, _FORMS = 1024, 5
 _OF_KIN = 2
 """Tells the rule of a kin from that of its template."""
 _Mark = tuple[int, float]
@@ -39,7 +40,7 @@ class Layouts:
 
     def __init__(self, sizes: Sizes, parts: Sequence[Part], rivals: Rivals, sharing: Sharing) -> None:
         self.sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
-        self._tallies, self.has_rivals = sharing.tallies, bool(rivals.lighter)
+        self._tallies, self._began, self.has_rivals = sharing.tallies, sharing.began, bool(rivals.lighter)
         call, is_automatic = sizes.usage.call, not sizes.usage.needs_breakpoints
         self._cache, self.now = call.setup.derive(Cache), call.fingerprint.micros / 1e6
         self.terms = Terms(self._cache.ttls, sharing.later_turns[call.stream] > 0)
@@ -61,6 +62,7 @@ class Layouts:
             found = [1 if unit in rivals.lighter else count for unit, count in zip(self._in_place, found, strict=True)]
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
             found[self._in_place.index(unit_of(call.toolset.loose_digest))] = max(found)
+        self._hidden = _take_out_recut(found, weights) if len({1, *found}) > 2 else 0
         ranked = self._in_best_order(found, weights)
         ordered_counts, ordered, ordered_weights = zip(*ranked, strict=True)
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
@@ -134,6 +136,7 @@ class Layouts:
         cut = self.repaired.cut(length, weight, self._in_place, only_with, forerunner)
         if length == len(shared):  # the order of the levels may change with their counts
             cut.key = key_of(sorted(shared))
+        weight += self._hidden
         for part in self.parts:
             is_shared = bytes(map(shared.__contains__, part.units))
             weight += HIDDEN_AT_EDGE * (is_shared.count(b"\0\1") + is_shared.count(b"\1\0")) * (not part.masked)
@@ -144,33 +147,56 @@ class Layouts:
         return replace(cut, weight=weight, causes=tuple(causes), is_reordered=is_reordered)
 
     def opening(self) -> Opening:
-        layout, repaired = self.as_sent, self.repaired
-        system = [pair for part in self.parts if part.section == "system" for pair in without_values(part)]
-        if pooled := self.pooled:
-            is_unsorted = any(rule.sorts for rule in pooled.rules.values())
-            varying = sum(weight for unit, weight in system if unit not in pooled.draw.fixed)
-            lead = layout.ends[pooled.draw.lead]
-            return Opening(pooled.as_sent, pooled.repaired, lead, 0, varying, None, is_unsorted)
-        if self.sizes.usage.needs_breakpoints:
-            places, moved = _by_ttl(self.marked), _by_ttl(self._moved)
-            recurring = max(self._unmoved(SHORT)[1], self._unmoved(LONG)[1])
-        else:
-            lengths, (length, recurring) = {*layout.levels[-3:], self._head_length}, self._unmoved(SHORT)
-            weights = {length: layout.ends[length] for length in lengths} | {length: recurring}
-            places = dict.fromkeys(sorted(weights.items()), NONE)
-            recurring = min(recurring, layout.ends[layout.deep])
-            moved = dict.fromkeys(sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)}), NONE)
-        shared = self._shared_within(max(moved)[0])
+        if self.pooled:
+            return self._pooled_opening(self.pooled)
+        places, moved, recurring = self._places()
         key = xxh3_64_intdigest(self.sizes.usage.call.stream)
         earlier = key if key ^ self._cache.name in self._memory.shared else 0
-        return Opening(
-            [layout.cut(*place, layout.units, only_with, earlier) for place, only_with in places.items() if place[0]],
-            [self._repaired_cut(*place, only_with, earlier) for place, only_with in moved.items() if place[0]],
-            recurring,
-            max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0),
-            sum(weight for unit, weight in system if unit not in shared),
-            Cut(key, 0, 0, sample_of(shared | self._written())) if self.is_forerunner else None,
-        )
+        as_sent, repaired = [], []
+        for (length, weight), only_with in places.items():
+            if length:
+                as_sent.append(cut := self.as_sent.cut(length, weight, self.as_sent.units, only_with, earlier))
+                self._catch_up(cut, self.as_sent.pauses.get(length), is_repaired=False)
+        for (length, weight), only_with in moved.items():
+            if length:
+                repaired.append(cut := self._repaired_cut(length, weight, only_with, earlier))
+                self._catch_up(cut, self.repaired.pauses.get(length), is_repaired=True)
+        shared, system = self._shared_within(max(moved)[0]), self._system()
+        family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
+        varying = sum(weight for unit, weight in system if unit not in shared)
+        forerunner = Cut(key, 0, 0, sample_of(shared | self._written())) if self.is_forerunner else None
+        return Opening(as_sent, repaired, recurring, family, varying, forerunner)
+
+    def _pooled_opening(self, pooled: Pooled) -> Opening:
+        for cut in pooled.as_sent:
+            self._catch_up(cut, pooled.pauses[0].get(cut.key), is_repaired=False)
+        for cut in pooled.repaired:
+            self._catch_up(cut, pooled.pauses[1].get(cut.key), is_repaired=True)
+        varying = sum(weight for unit, weight in self._system() if unit not in pooled.draw.fixed)
+        lead, is_unsorted = self.as_sent.ends[pooled.draw.lead], any(rule.sorts for rule in pooled.rules.values())
+        return Opening(pooled.as_sent, pooled.repaired, lead, 0, varying, is_unsorted=is_unsorted)
+
+    def _places(self) -> tuple[dict[_Mark, int], dict[_Mark, int], float]:
+        """Of the cuts as it was sent and once repaired, each with its `only_with`. Last is the weight that recurs."""
+        if self.sizes.usage.needs_breakpoints:
+            return _by_ttl(self.marked), _by_ttl(self._moved), max(self._unmoved(SHORT)[1], self._unmoved(LONG)[1])
+        layout, repaired, (length, recurring) = self.as_sent, self.repaired, self._unmoved(SHORT)
+        weights = {one: layout.ends[one] for one in (*layout.levels[-3:], self._head_length)} | {length: recurring}
+        moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)})
+        recurring = min(recurring, layout.ends[layout.deep])
+        return dict.fromkeys(sorted(weights.items()), NONE), dict.fromkeys(moved, NONE), recurring
+
+    def _catch_up(self, cut: Cut, pause: float | None, *, is_repaired: bool) -> None:
+        """A rule that has only now come to mark this place would have left it cached in the earlier stretches too."""
+        if pause is None or (then := self.now - pause) >= self._began:
+            return
+        entries, cache = self._memory.shared, self._cache
+        names = [cache.name ^ 1] if is_repaired else [cache.name, cache.with_tools]
+        for name in () if cut.key ^ names[0] in entries else names:
+            use(entries, cut.key ^ name, then, then, cache.ttls[1], sender=cache.sender)
+
+    def _system(self) -> list[tuple[int, float]]:
+        return [pair for part in self.parts if part.section == "system" for pair in without_values(part)]
 
     def _written(self) -> set[int]:
         """The units that it pays to write, where nothing shows yet what is shared."""
@@ -189,6 +215,20 @@ def _by_chunks_if_they_tell_more(part: Part, counts: Mapping[int, int]) -> Part:
     """A block may have a clock, and words of one conversation's own as well."""
     is_mixed = part.masked and 2 * counts[part.masked] <= max(map(counts.__getitem__, part.units))
     return part._replace(masked=0) if is_mixed else part
+
+
+def _take_out_recut(counts: list[int], weights: Sequence[float]) -> float:
+    """Varying text can shift the first cuts of the fixed text behind it, which then comes in two or three forms.
+
+    Those would part the calls, so they are counted once. Gives their weight.
+    """
+    most, start, taken = max(counts), None, 0.0
+    for place, count in enumerate(counts):
+        if count == most and start and (weight := sum(weights[start:place])) < _RECUT:
+            counts[start:place], taken = [1] * (place - start), taken + weight
+        if count == most or _FORMS * count < most:
+            start = place + 1 if count == 1 else None
+    return taken
 
 
 def _recurring(ranked: list[_Ranked]) -> list[_Ranked]:

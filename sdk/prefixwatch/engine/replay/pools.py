@@ -25,6 +25,8 @@ _UNEVEN = 1.5
 _COMPANY, _ORDER, _AS_SENT, _REPAIRED = range(4)
 """They tell a kin's keys apart."""
 _uses = attrgetter("uses")
+_Pauses = dict[int, float | None]
+"""By a cut's key: the seconds since a conversation last opened with it."""
 
 
 class Pooled(NamedTuple):
@@ -36,6 +38,8 @@ class Pooled(NamedTuple):
     """By TTL."""
     as_sent: list[Cut]
     repaired: list[Cut]
+    pauses: tuple[_Pauses, _Pauses] = ({}, {})
+    """As it was sent, and once it is repaired."""
 
     def shared_units(self, ttl: int) -> set[int]:
         return self.draw.fixed.union(*(one.units for one in self.in_order[: self.rules[ttl].repaired_depth]))
@@ -67,11 +71,13 @@ class Pool:
         usual = fmean([one.weight for draw in self._draws for one in draw.passages] or [WORTH_MARKING])
         as_sent = [draw.padded(draw.cuts_as_sent(), usual) for draw in self._draws]
         repaired = [draw.padded(draw.cuts_repaired(order, sorts=self._sorts), usual) for draw, order in ordered]
-        unmoved, moved = self._depths(_AS_SENT, as_sent, terms, least), self._depths(_REPAIRED, repaired, terms, least)
+        unmoved, unmoved_pauses = self._depths(_AS_SENT, as_sent, terms, least)
+        moved, moved_pauses = self._depths(_REPAIRED, repaired, terms, least)
+        pauses = zip(unmoved_pauses, moved_pauses, strict=True)
         rules = {ttl: PoolRule(self._sorts and moved[ttl] > 0, unmoved[ttl], moved[ttl]) for ttl in (SHORT, LONG)}
         return [
-            Pooled(draw, order, rules, _marked(own, unmoved), _of_use(_marked(better, moved)))
-            for (draw, order), own, better in zip(ordered, as_sent, repaired, strict=True)
+            Pooled(draw, order, rules, _marked(own, unmoved), _of_use(_marked(better, moved)), idle)
+            for (draw, order), own, better, idle in zip(ordered, as_sent, repaired, pauses, strict=True)
         ]
 
     def _in_order(self) -> list[tuple[Draw, Sequence[Passage]]]:
@@ -91,18 +97,24 @@ class Pool:
 
         return [(draw, sorted(draw.passages, key=rank) if self._sorts else draw.passages) for draw in self._draws]
 
-    def _depths(self, variant: int, rows: Sequence[Sequence[Cut]], terms: Terms, least: float) -> dict[int, int]:
-        """The one that pays best with each TTL."""
+    def _depths(
+        self, variant: int, rows: Sequence[Sequence[Cut]], terms: Terms, least: float
+    ) -> tuple[dict[int, int], list[_Pauses]]:
+        """The one that pays best with each TTL, and each row's pauses."""
         rules = [key_of((self._kin, variant, depth)) for depth in range(DEEPEST + 1)]
-        tallies = [*map(self._tallies.to_add_to, rules)]
+        tallies, every_pause = [*map(self._tallies.to_add_to, rules)], []
         for cuts, now in zip(rows, self._times, strict=True):
             pauses = {key: self._memory.reopen(key ^ rules[0], now) for key in dict.fromkeys(cut.key for cut in cuts)}
+            every_pause.append(pauses)
             for cut, tally in zip(cuts, tallies, strict=True):
                 short, long = terms.gains(cut.weight * (cut.weight >= least), pauses[cut.key])
-                tally.others, tally.gain, tally.long_gain = tally.others + 1, tally.gain + short, tally.long_gain + long
+                tally.gain, tally.long_gain = tally.gain + short, tally.long_gain + long
+                _vote(tally, cut.weight >= least)
         decided = [self._tallies.to_decide_by(rule) or Tally() for rule in rules]
-        gains = {SHORT: [one.gain for one in decided], LONG: [one.long_gain for one in decided]}
-        return {ttl: own.index(max(own)) for ttl, own in gains.items()}
+        # To mark what is mostly too short to cache is to send no breakpoint, which is a policy of its own.
+        depths = [depth for depth, tally in enumerate(decided) if tally.deeper >= tally.others] or [0]
+        short, long = (max(depths, key=lambda depth: getattr(decided[depth], of)) for of in ("gain", "long_gain"))
+        return {SHORT: short, LONG: long}, every_pause
 
 
 def _marked(cuts: Sequence[Cut], depths: dict[int, int]) -> list[Cut]:

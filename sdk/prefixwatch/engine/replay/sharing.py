@@ -5,6 +5,7 @@ A prompt's opening is a row of *units*: its tool list, the chunks of its large t
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -38,6 +39,8 @@ class Sharing:
         self.memory, self.tallies = memory, Tallies(memory)
         self.later_turns: defaultdict[bytes, float] = defaultdict(float)
         """By stream: twice the calls that continue a conversation, less those that open one."""
+        self.began = inf
+        """The time of its first opening."""
         self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
         self._unchunked: set[bytes] = set()
@@ -45,6 +48,7 @@ class Sharing:
 
     def notice(self, sizes: Sizes, *, with_history: bool) -> None:
         """Finds the system blocks that differ from call to call by nothing but a few dates, numbers or ids."""
+        self.began = min(self.began, sizes.usage.call.fingerprint.micros / 1e6)
         history = sizes.usage.call.fingerprint.history[:_MOST_BLOCKS] if with_history else ()
         self._unchunked.update(block.exact for block in history if not block.chunks)
         known = self.memory.system_blocks

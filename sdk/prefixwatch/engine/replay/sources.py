@@ -4,7 +4,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.diff.blocks import LONG_NOTE
 from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.keeping import Keeping, makes_longer
 from prefixwatch.engine.replay.layout import WORTH_MOVING, may_hold
@@ -17,8 +16,8 @@ from prefixwatch.schema.result import Result
 _OVERLAP_SECONDS = 0.5
 """No reply begins this soon, so a call sent within it was not waiting for the one before."""
 _MOST_NOTES = 2
-_HOLDS_NOTE = 4
-"""Tells, among `Memory.opened`, a prefix with text that is replaced on every turn."""
+_PRECEDES_NOTE = 4
+"""Tells, among `Memory.opened`, a prefix after which each turn replaces some text."""
 
 
 class Source(Struct, gc=False):
@@ -173,10 +172,8 @@ class Reach:
             return
         if changes and any(change.part == "model" and change.path != "host" for change in changes):
             return  # another model is another product, whose price says nothing of a saving
-        tokens = parent.end_tokens
         if notes:
-            self.drops_note, tokens = True, parent.without_notes[2 * notes - 1]
-            self._length -= notes
+            self.drops_note, self._length = True, self._length - notes
             self.end_tokens = prompt.sizes.tokens_before(prompt.usage.point("history", max(0, self._length)))
             changes = tuple(change for change in changes if change.part != "history")
         needs: tuple[str, ...] = ("handoff",) if result.verdict == "handoff" else ()
@@ -185,15 +182,12 @@ class Reach:
         if parent.back_end != call.setup.back_end:
             needs += ("back_end_changed",)
         self.is_intact = not needs
-        if "history.trimmed" in needs:
-            self.large_trims = 1 if self._keeping(parent).is_large_trim else -1
         self.inherited = self.carried = parent.carried or {}
-        if needs == ("system.edited",) and (note := self._note_in_system(parent)):
-            self.note = note
-            tokens = prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - note
-        elif needs and (costly := next(filter(makes_longer, needs), None)):
-            if not self.carry(costly, parent):
+        tokens = parent.without_notes[2 * notes - 1] if notes else parent.end_tokens
+        if needs and any(map(makes_longer, needs)):
+            if (kept := self._keep(parent, needs, tokens)) is None:
                 return
+            tokens = kept
         elif tokens > self.end_tokens and not call.fingerprint.reply.rewritten:
             tokens = self.end_tokens
         if not prompt.usage.looks_back_over(0 if call.continues_state else parent.length - notes, len(call.roles)):
@@ -205,30 +199,34 @@ class Reach:
                 source.unless = self.unshared_by
                 self.own.append(Source(tokens - round(question), idle, needs, grows=True))
 
+    def _keep(self, parent: Tip, needs: tuple[str, ...], tokens: int) -> int | None:
+        """Makes repairs that keep text. Gives what the call then reads of the parent's `tokens`, unless none fits."""
+        prompt, keeping = self.prompt, self._keeping(parent)
+        if "history.trimmed" in needs:
+            self.large_trims = 1 if keeping.is_large_trim else -1
+        if needs == ("system.edited",) and not self.drops_note and (note := keeping.passing_note):
+            self.note = note
+            return prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - note
+        return tokens if self.carry(next(filter(makes_longer, needs)), parent, keeping) else None
+
     def _keeping(self, parent: Tip) -> Keeping:
         causes = {one.cause for one in self._result.changes if one.part == "system"}
         edits_system = self.prompt.sizes.prefix != parent.prefix and causes != {"system.volatile"}
         return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, edits_system=edits_system)
 
-    def _note_in_system(self, parent: Tip) -> int:
-        """Text that every turn so far has replaced, such as retrieved passages, is not worth keeping."""
-        note = self._keeping(parent).replaced_tokens if parent.replaces_text and not self.drops_note else 0
-        return note if self.prompt.usage.needs_breakpoints or note > self.prompt.sizes.tokens(LONG_NOTE) else 0
-
     def _unshare_notes(self) -> None:
         """Conversations may happen to retrieve the same passage, but once it is a passing note they cannot share it."""
-        memory, kept = self._memory, self.prompt.sizes.head_tokens - self.note
-        for cut, tokens in self.marks if self.note else ():
-            if tokens > kept:
-                memory.reopen(cut.key ^ _HOLDS_NOTE, self.prompt.now)
-        if with_note := [tokens for cut, tokens in self.marks if cut.key ^ _HOLDS_NOTE in memory.opened]:
+        memory, sizes, cuts = self._memory, self.prompt.sizes, self.opening.as_sent
+        if self.note and (kept := [cut for cut in cuts if sizes.tokens(cut.weight) <= sizes.head_tokens - self.note]):
+            memory.reopen(kept[-1].key ^ _PRECEDES_NOTE, self.prompt.now)
+        if before_note := [cut.weight for cut in cuts if cut.key ^ _PRECEDES_NOTE in memory.opened]:
             self.unshared_by += ("system.edited",)
             for source in self.shared:
-                source.unless += ("system.edited",) * (source.tokens >= min(with_note))
+                source.unless += ("system.edited",) * (source.tokens > sizes.tokens(before_note[-1]))
 
-    def carry(self, cause: str, parent: Tip) -> bool:
+    def carry(self, cause: str, parent: Tip, keeping: Keeping | None = None) -> bool:
         """Keeps, as this repair would, all that the parent sent. False once the prompt has grown too long for that."""
-        carried = self._keeping(parent).carried(cause)
+        carried = (keeping or self._keeping(parent)).carried(cause)
         self.inherited, self.carried = (parent.carried or {}, carried) if carried else ({}, {})
         return bool(carried)
 

@@ -133,5 +133,5 @@ def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
         opening=opening,
         carried=reach.carried or None,
         has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
-        replaces_text=bool(reach.note) or not reach.parent,
+        fixed_head=round(prompt.sizes.head_tokens - reach.note) if reach.note or not reach.parent else 0,
     )

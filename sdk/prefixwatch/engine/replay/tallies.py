@@ -4,7 +4,7 @@ from copy import copy
 
 from prefixwatch.engine.replay.memory import Memory, Tally
 
-_ENOUGH_OPENINGS = 16
+_ENOUGH_OPENINGS = 8
 
 
 class Tallies:
