@@ -37,6 +37,40 @@ def test_a_passing_note_that_bears_the_breakpoint_is_a_break():
     assert verdicts(with_passing_notes(Conversation().steps(3), marked_at=-1)) == ["first", "break", "break"]
 
 
+def with_closing_notes(chat, size):
+    for number in range(3):
+        chat.history.append(note := ("user", f"Recalled {number}: ".ljust(size, "x")))
+        chat.step()
+        chat.history.remove(note)
+    return chat
+
+
+@pytest.mark.parametrize("labels", [{}, {"conversation": "c"}])
+@pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "gemini"])
+def test_an_automatic_cache_lets_a_long_closing_note_pass(api, labels):
+    results = judge(with_closing_notes(Conversation(api, **labels), 3000).exchanges)
+    assert [result.verdict for result in results] == ["first", "append", "append"]
+    assert not any(result.findings for result in results)
+
+
+@pytest.mark.parametrize(
+    ("chat", "size"),
+    [(Conversation("openai-chat"), 100), (Conversation("openai-chat", model="gpt-5.6"), 3000), (Conversation(), 3000)],
+    ids=["short", "written at the end only", "under the breakpoint"],
+)
+def test_other_closing_notes_break(chat, size):
+    assert verdicts(with_closing_notes(chat, size).exchanges) == ["first", "break", "break"]
+
+
+def test_a_long_note_that_is_dropped_from_before_a_tool_call_breaks():
+    chat = Conversation("openai-chat")
+    chat.history.append(note := ("user", "Recalled: ".ljust(3000, "x")))
+    chat.step(calls=("search", {"for": "lanterns"}))
+    chat.step()
+    chat.history.remove(note)
+    assert verdicts(chat.steps(1).exchanges) == ["first", "append", "break"]
+
+
 def test_an_edit_before_the_breakpoint_is_a_break_whatever_follows_it():
     chat = Conversation().steps(2)
     chat.history[0] = ("user", "Another opening, written afterwards.")

@@ -136,6 +136,12 @@ def test_a_depth_is_chosen_that_reaches_the_models_minimum():
     assert send(mended)[1] < 0.7 * before
 
 
+def test_a_prefix_that_falls_just_short_of_the_minimum_is_no_miss_of_the_providers():
+    exchanges, before = send(pool := Pool(api="openai-chat", system=1000, passage=3050, conversations=150))
+    plan = plan_of(exchanges)
+    assert plan.saving_usd == approx(before - send(pool.after(plan))[1], rel=0.05)
+
+
 def test_an_example_that_is_a_pair_of_messages_is_one_text_wherever_it_stands():
     class Examples(Pool):
         def requests(self):
@@ -170,6 +176,24 @@ def test_passages_that_every_turn_replaces_become_a_passing_note():
     assert 0.7 * step.saving_usd < sum(result.lost_usd for result in judge(exchanges)) < step.saving_usd
     exchanges, after = send(replace(RETRIEVING, has_note=True))
     assert (step.saving_usd, plan_of(exchanges).steps) == (approx(before - after, rel=0.08), ())
+
+
+@pytest.mark.parametrize("size", [12, 50])
+def test_on_an_automatic_cache_a_passing_note_gives_up_the_passages_that_were_shared_by_chance(size):
+    retrieving = replace(RETRIEVING, api="openai-chat", conversations=30, size=size)
+    exchanges, before = send(retrieving)
+    [step] = plan_of(exchanges).steps
+    assert step.fix.endswith("is a passing note: leave it out of the history that you store.")
+    exchanges, after = send(replace(retrieving, has_note=True))
+    assert 0.85 * (before - after) < step.saving_usd <= before - after
+    assert {result.verdict for result in judge(exchanges)} == {"first", "append"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_passages_from_a_pool_so_small_that_they_are_mostly_read_stay_where_they_are(seed):
+    exchanges, before = send(few := replace(RETRIEVING, seed=seed, api="openai-chat", conversations=30, size=6))
+    assert send(replace(few, has_note=True))[1] > before
+    assert plan_of(exchanges).steps == ()
 
 
 def test_later_turns_do_not_share_the_passages_that_they_have_dropped():

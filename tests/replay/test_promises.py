@@ -9,6 +9,8 @@ from tests.replay.reference import LONG, SHORT, Workload, plan_of, send
 FAULTS = ("system.volatile", "tools.reordered", "varying_first", "concurrent", "history.trimmed")
 BREAKPOINTS = [(shared, end) for shared in (None, SHORT, LONG) for end in (None, SHORT, LONG)]
 BREAKPOINTS.remove((SHORT, LONG))
+CUT_IN_TWO_WAYS = 651, 740
+"""In these seeds, the fixed text's first chunks depend on the varying text before it."""
 
 
 def generated(seed):
@@ -32,7 +34,7 @@ def generated(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_SEEDS", 60))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("REPLAY_SEEDS", 60))), *CUT_IN_TWO_WAYS}))
 def test_carrying_out_a_plan_saves_what_it_promised_and_leaves_nothing_to_do(seed):
     workload = generated(seed)
     exchanges, before = send(workload)

@@ -199,3 +199,37 @@ def test_a_chat_marks_a_customers_text_where_its_last_breakpoint_writes_that_in_
 def test_a_history_that_is_trimmed_in_large_steps_is_left_alone(api):
     window = Workload(api=api, conversations=8, turns=12, question=3000, end=SHORT)
     assert followed(replace(window, trims_every=3, faults=frozenset({"history.trimmed"})))[0].steps == ()
+
+
+def test_a_seldom_trimmed_history_is_priced_at_twice_its_length_and_not_the_prompts():
+    window = Workload(conversations=4, turns=25, question=1500, system=24_000, end=SHORT)
+    exchanges, before = send(trimmed := replace(window, faults=frozenset({"history.trimmed"})))
+    assert plan_of(exchanges).saving_usd == approx(before - send(replace(trimmed, trims_every=4))[1], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_documents_that_take_hours_to_pay_are_marked_and_promised_no_more_than_they_save(seed):
+    pick = random.Random(seed)
+    documents = pick.choices(range(30), [1 / rank for rank in range(1, 31)], k=160)
+    calls = [(150 * number, prose(one, 30_000), prose(f"{number}?", 200)) for number, one in enumerate(documents)]
+    plan, saved = followed(workload := Listed(calls=tuple(calls), system=6000, shared=None))
+    assert workload.after(plan) == replace(workload, shared=LONG, marks_profile=True)
+    assert 0.75 * saved < plan.saving_usd <= saved
+
+
+class HourlyClock(Workload):
+    def requests(self):
+        for time, name, tools, fixed, _, *rest in super().requests():
+            clock = f"It is past {10 + time // 3600:.0f}:00.\n" * ("system.volatile" in self.faults)
+            yield time, name, tools, fixed.split("\n", bool(clock))[-1] + "\n" + clock, "", *rest
+
+
+def test_a_clock_is_not_moved_where_sending_it_with_every_message_would_cost_more():
+    hourly = HourlyClock(conversations=80, turns=4, apart=60, question=400, end=SHORT)
+    assert plan_of(send(replace(hourly, faults=frozenset({"system.volatile"})))[0]).steps == ()
+
+
+def test_a_clock_that_first_changes_in_the_second_hour_is_priced_from_the_first():
+    hourly = HourlyClock(conversations=150, apart=60, system=24_000, faults=frozenset({"system.volatile"}))
+    exchanges, before = send(hourly)
+    assert plan_of(exchanges).saving_usd == approx(before - send(replace(hourly, faults=frozenset()))[1], rel=0.05)

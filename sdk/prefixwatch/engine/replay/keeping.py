@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from prefixwatch.engine.chains import size_of
-from prefixwatch.engine.diff.blocks import LONG_NOTE
 from prefixwatch.engine.replay.memory import Memory, Tip
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.causes import CAUSES
@@ -21,10 +20,12 @@ class Keeping:
         self._turn_tokens = sizes.added_tokens(size_of(turn))
         new = min(sizes.head, _new_bytes(sizes.system, memory.systems[parent.prefix])) if edits_system else 0
         shrinkage, moved = parent.total + self._turn_tokens - sizes.total, sizes.tokens(new)
-        is_replaced = new > varying / 2 and shrinkage + moved > moved / 3
-        self._replaced = sizes.tokens(max(new, varying)) if is_replaced else 0
-        """Where most of what varies in the system prompt has given way to new text, all of it goes into a message."""
-        self._dropped = shrinkage + (self._replaced or moved)
+        self.replaced: int | None = None
+        """Where most of what varies in the system prompt has given way to new text, all of it goes into a message.
+        These are its tokens: 0 if less has changed, and None if the system prompt has only grown."""
+        if edits_system and shrinkage + moved > moved / 3:
+            self.replaced = sizes.tokens(max(new, varying)) if new > varying / 2 else 0
+        self._dropped = shrinkage + (self.replaced or moved)
 
     def carried(self, cause: str) -> dict[str, int] | None:
         """By repair, the tokens that it adds. None once the prompt has doubled, or a trimmed history has."""
@@ -34,14 +35,6 @@ class Keeping:
         fits &= carried.get("history.trimmed", 0) <= total - self._sizes.head_tokens + self._turn_tokens
         # What is kept would be priced as text, and audio costs several times that.
         return carried if fits and not self._parent.has_audio else None
-
-    @property
-    def passing_note(self) -> int:
-        """Its tokens. System text that every turn so far has replaced, such as passages, is not worth keeping."""
-        sizes, fixed = self._sizes, self._parent.fixed_head
-        if not fixed or self._replaced <= (0 if sizes.usage.needs_breakpoints else sizes.tokens(LONG_NOTE)):
-            return 0
-        return max(self._replaced, round(sizes.head_tokens) - fixed)  # two turns may have a passage in common
 
     @property
     def is_large_trim(self) -> bool:

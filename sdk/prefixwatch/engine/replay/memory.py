@@ -101,6 +101,7 @@ class Cut(Struct, array_like=True, gc=False):
 
 
 class Opening(Struct, array_like=True, gc=False):
+    kin: int
     as_sent: list[Cut]
     repaired: list[Cut]
     """Where a breakpoint belongs, with each TTL. An automatic cache has one for each degree of sharing."""
@@ -134,6 +135,17 @@ class Tally(Struct, array_like=True, gc=False):
         return self.deeper + self.others
 
 
+class Notes(Struct, array_like=True, gc=False):
+    """Of the later turns with one kind of prompt."""
+
+    replacing: float = 0
+    others: float = 0
+    """How many replaced text in the system prompt, and how many did not."""
+    fixed: int = 0
+    longest: int = 0
+    """In tokens: the least that one kept of the tools and system prompt, and the most that one replaced."""
+
+
 class Tip(Struct, array_like=True, gc=False):
     """What a call's children need of it."""
 
@@ -157,8 +169,6 @@ class Tip(Struct, array_like=True, gc=False):
     carried: dict[str, int] | None
     """For each repair, the tokens by which it would have made the prompt longer."""
     has_audio: bool
-    fixed_head: int
-    """If each turn since the first has replaced text in the system prompt: the tokens of the rest, with the tools."""
 
 
 class Memory(Struct):
@@ -176,6 +186,7 @@ class Memory(Struct):
     """For text that most openings of a kind have: the last hour in which one did not."""
     drawn: dict[int, tuple[int, float, int]] = {}
     """By passage of a pool: its uses, which do not fade, and the time and the place at which it was first drawn."""
+    notes: dict[int, Notes] = {}
     heads: dict[int, HeadSizes] = {}
     tool_scales: dict[int, float] = {}
     """By model and tool list: by how much reads have shown its tokens to differ from what its weight suggests."""
@@ -263,6 +274,7 @@ class Memory(Struct):
             self.system_blocks,
             self.tallies,
             self.bases,
+            self.notes,
             self.heads,
             self.tool_scales,
             self.marked_points,

@@ -95,13 +95,12 @@ def _typical(sketches: Sequence[Sketch]) -> Sketch | None:
 
 
 def _common(sketches: Sequence[Sketch]) -> list[Sketch]:
-    """Those whose advice holds for much of the text, as one quiet hour may mislead."""
-    alike, most = Counter[_Advice](), Counter[int]()
+    """Those whose advice holds for a fair part of the text, as one quiet hour may mislead."""
+    alike = Counter[_Advice]()
     for sketch in sketches:
         alike[_advice(sketch)] += sketch.weight
-        most[sketch.kin] = max(most[sketch.kin], alike[_advice(sketch)])
     least = max(1, alike.total() / 20)
-    return [one for one in sketches if one.weight and alike[_advice(one)] >= max(least, most[one.kin] / 2)]
+    return [one for one in sketches if one.weight and alike[_advice(one)] >= least]
 
 
 def _revises(later: Sketch, earlier: Sketch) -> bool:

@@ -165,7 +165,7 @@ class Layouts:
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
         varying = sum(weight for unit, weight in system if unit not in shared)
         forerunner = Cut(key, 0, 0, sample_of(shared | self._written())) if self.is_forerunner else None
-        return Opening(as_sent, repaired, recurring, family, varying, forerunner)
+        return Opening(self.kin, as_sent, repaired, recurring, family, varying, forerunner)
 
     def _pooled_opening(self, pooled: Pooled) -> Opening:
         for cut in pooled.as_sent:
@@ -174,7 +174,7 @@ class Layouts:
             self._catch_up(cut, pooled.pauses[1].get(cut.key), is_repaired=True)
         varying = sum(weight for unit, weight in self._system() if unit not in pooled.draw.fixed)
         lead, is_unsorted = self.as_sent.ends[pooled.draw.lead], any(rule.sorts for rule in pooled.rules.values())
-        return Opening(pooled.as_sent, pooled.repaired, lead, 0, varying, is_unsorted=is_unsorted)
+        return Opening(self.kin, pooled.as_sent, pooled.repaired, lead, 0, varying, is_unsorted=is_unsorted)
 
     def _places(self) -> tuple[dict[_Mark, int], dict[_Mark, int], float]:
         """Of the cuts as it was sent and once repaired, each with its `only_with`. Last is the weight that recurs."""

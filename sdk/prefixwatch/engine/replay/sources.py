@@ -8,6 +8,7 @@ from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.keeping import Keeping, makes_longer
 from prefixwatch.engine.replay.layout import WORTH_MOVING, may_hold
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Sender, Tip, use
+from prefixwatch.engine.replay.notes import count_turn, note_in_system
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE
 from prefixwatch.schema.ledger import CONTINUES, NONE, OPENS, OPENS_AT_ONCE
@@ -16,8 +17,8 @@ from prefixwatch.schema.result import Result
 _OVERLAP_SECONDS = 0.5
 """No reply begins this soon, so a call sent within it was not waiting for the one before."""
 _MOST_NOTES = 2
-_PRECEDES_NOTE = 4
-"""Tells, among `Memory.opened`, a prefix after which each turn replaces some text."""
+_SAME_TOKENS = 128
+"""Two estimates of where the fixed text ends may differ by so many."""
 
 
 class Source(Struct, gc=False):
@@ -72,9 +73,11 @@ class Reach:
         self._add_shared()
         if parent:
             self._add_parent(parent, notes)
-        if (self.note or not parent) and not prompt.usage.needs_breakpoints:
-            self._unshare_notes()
+        elif memory.notes:
+            self.note = note_in_system(memory, opening.kin, prompt.sizes)
         self._add_ends()
+        if self.note:
+            self._pass_note()
 
     @property
     def situation(self) -> int:
@@ -185,11 +188,15 @@ class Reach:
         self.inherited = self.carried = parent.carried or {}
         tokens = parent.without_notes[2 * notes - 1] if notes else parent.end_tokens
         if needs and any(map(makes_longer, needs)):
-            if (kept := self._keep(parent, needs, tokens)) is None:
+            if not self._keep(parent, needs):
                 return
-            tokens = kept
-        elif tokens > self.end_tokens and not call.fingerprint.reply.rewritten:
-            tokens = self.end_tokens
+            if self.note:
+                tokens = prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - self.note
+        else:
+            if self._memory.notes and not needs:
+                self._learn_of_note(None)
+            if tokens > self.end_tokens and not call.fingerprint.reply.rewritten:
+                tokens = self.end_tokens
         if not prompt.usage.looks_back_over(0 if call.continues_state else parent.length - notes, len(call.roles)):
             needs += ("lookback",)
         if self._result.link != "retry" or idle > _OVERLAP_SECONDS or not prompt.is_timed:
@@ -199,30 +206,34 @@ class Reach:
                 source.unless = self.unshared_by
                 self.own.append(Source(tokens - round(question), idle, needs, grows=True))
 
-    def _keep(self, parent: Tip, needs: tuple[str, ...], tokens: int) -> int | None:
-        """Makes repairs that keep text. Gives what the call then reads of the parent's `tokens`, unless none fits."""
-        prompt, keeping = self.prompt, self._keeping(parent)
+    def _keep(self, parent: Tip, needs: tuple[str, ...]) -> bool:
+        """Makes a repair that keeps what the parent sent, or makes a passing note of it. False if neither can be."""
+        keeping = self._keeping(parent)
         if "history.trimmed" in needs:
             self.large_trims = 1 if keeping.is_large_trim else -1
-        if needs == ("system.edited",) and not self.drops_note and (note := keeping.passing_note):
-            self.note = note
-            return prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - note
-        return tokens if self.carry(next(filter(makes_longer, needs)), parent, keeping) else None
+        if needs == ("system.edited",):
+            self._learn_of_note(keeping.replaced)
+        return self.note > 0 or self.carry(next(filter(makes_longer, needs)), parent, keeping)
+
+    def _learn_of_note(self, replaced: int | None) -> None:
+        count_turn(self._memory, self.opening.kin, self.prompt.sizes, replaced)
+        self.note = 0 if self.drops_note else note_in_system(self._memory, self.opening.kin, self.prompt.sizes)
 
     def _keeping(self, parent: Tip) -> Keeping:
         causes = {one.cause for one in self._result.changes if one.part == "system"}
         edits_system = self.prompt.sizes.prefix != parent.prefix and causes != {"system.volatile"}
         return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, edits_system=edits_system)
 
-    def _unshare_notes(self) -> None:
-        """Conversations may happen to retrieve the same passage, but once it is a passing note they cannot share it."""
-        memory, sizes, cuts = self._memory, self.prompt.sizes, self.opening.as_sent
-        if self.note and (kept := [cut for cut in cuts if sizes.tokens(cut.weight) <= sizes.head_tokens - self.note]):
-            memory.reopen(kept[-1].key ^ _PRECEDES_NOTE, self.prompt.now)
-        if before_note := [cut.weight for cut in cuts if cut.key ^ _PRECEDES_NOTE in memory.opened]:
-            self.unshared_by += ("system.edited",)
-            for source in self.shared:
-                source.unless += ("system.edited",) * (source.tokens > sizes.tokens(before_note[-1]))
+    def _pass_note(self) -> None:
+        """What the call reads of that text, from its parent or by chance from others, it gives up with the repair."""
+        kept = self.prompt.sizes.head_tokens - self.note
+        self.unshared_by += ("system.edited",)
+        for source in self.shared:
+            source.unless += ("system.edited",) * (source.tokens > kept + _SAME_TOKENS)
+        for source in [*self.own]:
+            if "system.edited" not in source.needs:
+                self.own.append(replace(source, tokens=source.tokens - self.note))
+                source.unless += ("system.edited",)
 
     def carry(self, cause: str, parent: Tip, keeping: Keeping | None = None) -> bool:
         """Keeps, as this repair would, all that the parent sent. False once the prompt has grown too long for that."""

@@ -27,7 +27,7 @@ again as it grows, and since a short one stays in the processor's cache.
 """
 _AMPLE_BLOCKS, _MOST_BLOCKS = 40_000, 2_000_000
 """Of history. Past the first, a long stretch has mostly later turns, which teach nothing and take the most memory."""
-_NO_OPENING = Opening([], [], 0, 0, 0)
+_NO_OPENING = Opening(0, [], [], 0, 0, 0)
 _T = TypeVar("_T")
 Replayed = tuple[Judged, Result]
 
@@ -133,5 +133,4 @@ def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
         opening=opening,
         carried=reach.carried or None,
         has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
-        fixed_head=round(prompt.sizes.head_tokens - reach.note) if reach.note or not reach.parent else 0,
     )
