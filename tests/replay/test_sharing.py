@@ -220,12 +220,13 @@ def test_documents_that_take_hours_to_pay_are_marked_and_promised_no_more_than_t
 class HourlyClock(Workload):
     def requests(self):
         for time, name, tools, fixed, _, *rest in super().requests():
-            clock = f"It is past {10 + time // 3600:.0f}:00.\n" * ("system.volatile" in self.faults)
-            yield time, name, tools, fixed.split("\n", bool(clock))[-1] + "\n" + clock, "", *rest
+            clock = f"The current date and time are 2026-06-01 {10 + time // 3600:.0f}:00, in UTC.\n"
+            clock *= "system.volatile" in self.faults
+            yield time, name, tools, clock + fixed.split("\n", bool(clock))[-1], "", *rest
 
 
 def test_a_clock_is_not_moved_where_sending_it_with_every_message_would_cost_more():
-    hourly = HourlyClock(conversations=80, turns=4, apart=60, question=400, end=SHORT)
+    hourly = HourlyClock(api="openai-chat", conversations=80, turns=3, apart=100, question=400)
     assert plan_of(send(replace(hourly, faults=frozenset({"system.volatile"})))[0]).steps == ()
 
 
