@@ -185,7 +185,7 @@ def test_on_an_automatic_cache_a_passing_note_gives_up_the_passages_that_were_sh
     [step] = plan_of(exchanges).steps
     assert step.fix.endswith("is a passing note: leave it out of the history that you store.")
     exchanges, after = send(replace(retrieving, has_note=True))
-    assert 0.85 * (before - after) < step.saving_usd <= before - after
+    assert step.saving_usd == approx(before - after, rel=0.02)
     assert {result.verdict for result in judge(exchanges)} == {"first", "append"}
 
 
@@ -194,6 +194,24 @@ def test_passages_from_a_pool_so_small_that_they_are_mostly_read_stay_where_they
     exchanges, before = send(few := replace(RETRIEVING, seed=seed, api="openai-chat", conversations=30, size=6))
     assert send(replace(few, has_note=True))[1] > before
     assert plan_of(exchanges).steps == ()
+
+
+def test_a_customers_block_is_no_part_of_the_passing_note_behind_it():
+    class WithCustomers(Retrieving):
+        def requests(self):
+            for time, name, tools, fixed, *rest in super().requests():
+                customer = int(name.split("-")[1]) % 20
+                yield time, name, tools, fixed + "\n" + prose(customer, 1000 + 400 * customer), *rest
+
+    retrieving = replace(WithCustomers(**vars(RETRIEVING)), api="openai-chat", conversations=28, size=500)
+    exchanges, before = send(retrieving)
+    assert plan_of(exchanges).saving_usd == approx(before - send(replace(retrieving, has_note=True))[1], rel=0.1)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_passing_note_from_a_small_pool_is_not_moved_ahead_of_the_question(api):
+    noted = replace(RETRIEVING, api=api, has_note=True, turns=2, size=4, drawn=2, passage=4000)
+    assert plan_of(send(noted)[0]).steps == ()
 
 
 def test_later_turns_do_not_share_the_passages_that_they_have_dropped():

@@ -172,6 +172,12 @@ def test_a_missing_cache_key_is_blamed_only_for_many_misses_and_promised_no_more
     assert step.saving_usd == approx((plan.spent_usd - healthy) / 2, rel=0.15)
 
 
+def test_one_missed_read_does_not_cancel_the_repair_of_a_fault_that_leaves_no_others():
+    exchanges, _ = send(Workload(api=GPT, conversations=60, faults=frozenset({"system.volatile"})))
+    twin = exchanges[-1] | {"id": "twin", "conversation": "twin", "time": (START + timedelta(seconds=1200)).isoformat()}
+    assert plan_of([*exchanges, twin]).saving_usd == approx(plan_of(exchanges).saving_usd, rel=0.03)
+
+
 def test_a_host_that_has_never_read_anything_is_promised_nothing():
     exchanges = send(faulty(Workload(api=GPT), "varying_first"))[0]
     for exchange in exchanges:

@@ -144,7 +144,7 @@ class Ledger(Struct, gc=False):
     pauses: list[int] = []
     """Within conversations or, for a first call, since its shared text was last sent; counted by PAUSE_LIMITS."""
     passing_notes: int = 0
-    """Calls that dropped the last block of the call before them, or that would once they are repaired."""
+    """Calls that dropped the last block of the call before them."""
     shares_with: list[tuple[str, str]] = []
     """The other environments and agents whose entries these calls use."""
     examples: dict[str, Example] = {}
@@ -156,3 +156,5 @@ class Ledger(Struct, gc=False):
     """Takes the place of `sketch` with the long TTL, if the shared breakpoint then belongs elsewhere."""
     large_trims: int = 0
     """The trims that took much of the history at once, less the others."""
+    system_notes: int = 0
+    """Calls whose system prompt has text that would be a passing note, once `system.edited` is repaired."""

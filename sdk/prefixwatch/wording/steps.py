@@ -25,7 +25,7 @@ _SORT_PASSAGES = (
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
 _PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
-_CLEAR_SELDOM = " If those messages pile up, clear them all at once when they have doubled the prompt."
+_CLEAR_SELDOM = " Send one only on a change. If they pile up, clear them all at once when they have doubled the prompt."
 _CODE = {
     "tools.reordered": "tools = prefixwatch.order_tools(previous_tools, tools)",
     "concurrent": "first = start(rows[0])\nawait first.first_token()\nrest = [start(row) for row in rows[1:]]",

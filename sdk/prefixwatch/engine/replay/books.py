@@ -53,8 +53,7 @@ class Book:
         if bill.obstacle not in CERTAIN and not prompt.call.fingerprint.reply.rewritten:
             predicted, delivered = bill.predicted, bill.read if bill.obstacle else bill.predicted
         error = abs(bill.read - bill.predicted)
-        has_note = reach.drops_note or reach.note > 0
-        self._replayed.append((prompt.sizes.total, error, predicted, delivered, has_note, *bill.premiums()))
+        self._replayed.append((prompt.sizes.total, error, predicted, delivered, reach.drops_note, *bill.premiums()))
         if bill.is_plain and result.parent and can_be_summed(bill.lengths):
             self._unpriced[bill.tariff].append((*bill.lengths, *bill.as_sent))
             ledger.policies[bill.place] += 1 + max(bill.lengths[-1], bill.as_sent[1])
@@ -62,6 +61,7 @@ class Book:
             self._rows[key := (bill.causes, reach.situation)].append(rows := bill.rows())
             self._set_back[key] += reach.is_set_back
             ledger.large_trims += reach.large_trims
+            ledger.system_notes += reach.note > 0
             ledger.policies[bill.place] += 1 + round(max(rows[-1][_READS]))
         if reach.pause is not None and prompt.is_timed:
             ledger.pauses[bisect_left(PAUSE_LIMITS, reach.pause)] += 1

@@ -1,12 +1,10 @@
 """What a conversation would hold, had a call kept all that its parent sent."""
 
-from collections.abc import Sequence
-
 from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.memory import Memory, Tip
+from prefixwatch.engine.replay.notes import pieces_in, sized_pieces
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.causes import CAUSES
-from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
 
 _LONGEST_PROMPT = 190_000
 _SEVERAL_TURNS, _MUCH_HISTORY = 2, 0.4
@@ -18,13 +16,21 @@ class Keeping:
         self._sizes, self._parent, call = sizes, parent, sizes.usage.call
         turn = call.fingerprint.history[call.last_turn.start if call.last_turn else 0 :]
         self._turn_tokens = sizes.added_tokens(size_of(turn))
-        new = min(sizes.head, _new_bytes(sizes.system, memory.systems[parent.prefix])) if edits_system else 0
+        self.new_pieces: set[int] = set()
+        self.dropped_pieces = pieces_in(memory.systems[parent.prefix]) if edits_system else set()
+        new = edited = 0.0
+        for block in sizes.system if edits_system else ():
+            pieces = dict(sized_pieces(block))
+            if added := pieces.keys() - self.dropped_pieces:
+                new, edited = new + sum(map(pieces.__getitem__, added)), edited + block.size
+                self.new_pieces |= added
+        self.dropped_pieces -= pieces_in(block.chunks or block.exact for block in sizes.system if edits_system)
+        new, varying = min(new, sizes.head), min(varying, edited)
         shrinkage, moved = parent.total + self._turn_tokens - sizes.total, sizes.tokens(new)
-        self.replaced: int | None = None
-        """Where most of what varies in the system prompt has given way to new text, all of it goes into a message.
-        These are its tokens: 0 if less has changed, and None if the system prompt has only grown."""
-        if edits_system and shrinkage + moved > moved / 3:
-            self.replaced = sizes.tokens(max(new, varying)) if new > varying / 2 else 0
+        self.replaces = edits_system and shrinkage + moved > moved / 3
+        """As against adding to the system prompt."""
+        self.replaced = sizes.tokens(max(new, varying)) if self.replaces and new > varying / 2 else 0
+        """Where most of what varies in the edited blocks has given way to new text, all of it goes into a message."""
         self._dropped = shrinkage + (self.replaced or moved)
 
     def carried(self, cause: str) -> dict[str, int] | None:
@@ -44,9 +50,3 @@ class Keeping:
 
 def makes_longer(cause: str) -> bool:
     return cause == "handoff" or (cause in CAUSES and CAUSES[cause].edit in ("edited", "trimmed", "removed"))
-
-
-def _new_bytes(system: Sequence[Block], before: Sequence[bytes]) -> int:
-    known = {hashes[at : at + HASH_SIZE] for hashes in before for at in range(0, len(hashes), HASH_SIZE)}
-    chunks = [one for block in system for one in block.chunk_ids if one.to_bytes(HASH_SIZE, "little") not in known]
-    return sum(map(chunk_size, chunks)) + size_of([one for one in system if not one.chunks and one.exact not in known])

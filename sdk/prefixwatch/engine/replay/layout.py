@@ -128,6 +128,10 @@ class Layout:
                 return mark
         return self._by_rule(tallies.to_decide_by(template), ttl, self.wide)
 
+    def is_settled(self, template: int, tallies: Tallies) -> bool:
+        """Whether earlier stretches alone decide its place."""
+        return tallies.is_settled(self._kin[0] if self._kin else template)
+
     def _count(self, tally: Tally, shallow: int, length: int, weight: float) -> None:
         short, long = self._gains_by_ttl(length, weight) if length > shallow else (0, 0)
         if length > shallow:

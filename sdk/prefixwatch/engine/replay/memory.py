@@ -135,17 +135,6 @@ class Tally(Struct, array_like=True, gc=False):
         return self.deeper + self.others
 
 
-class Notes(Struct, array_like=True, gc=False):
-    """Of the later turns with one kind of prompt."""
-
-    replacing: float = 0
-    others: float = 0
-    """How many replaced text in the system prompt, and how many did not."""
-    fixed: int = 0
-    longest: int = 0
-    """In tokens: the least that one kept of the tools and system prompt, and the most that one replaced."""
-
-
 class Tip(Struct, array_like=True, gc=False):
     """What a call's children need of it."""
 
@@ -186,7 +175,12 @@ class Memory(Struct):
     """For text that most openings of a kind have: the last hour in which one did not."""
     drawn: dict[int, tuple[int, float, int]] = {}
     """By passage of a pool: its uses, which do not fade, and the time and the place at which it was first drawn."""
-    notes: dict[int, Notes] = {}
+    replacing: dict[int, tuple[float, float]] = {}
+    """By kind of prompt, once a turn has replaced text in its system prompt: how many do so, and how many do not."""
+    dropped: dict[int, bool] = {}
+    """The chunks and blocks that such turns have dropped."""
+    closing_notes: dict[int, int] = {}
+    """By kind of prompt: how many of its last blocks a conversation's latest second call has dropped."""
     heads: dict[int, HeadSizes] = {}
     tool_scales: dict[int, float] = {}
     """By model and tool list: by how much reads have shown its tokens to differ from what its weight suggests."""
@@ -216,7 +210,14 @@ class Memory(Struct):
             self._keep_tips(dict(islice(self.tips.items(), len(self.tips) - _MOST_TIPS * 9 // 10, None)))
         if max(len(self.openings), len(self.systems)) > 2 * len(self.tips):
             self._keep_tips(self.tips)
-        tables: tuple[dict[int, Any], ...] = (self.opened, self.tallies, self.bases, self.lacked, self.drawn)
+        tables: tuple[dict[int, Any], ...] = (
+            self.opened,
+            self.tallies,
+            self.bases,
+            self.lacked,
+            self.drawn,
+            self.dropped,
+        )
         for table in tables:
             if len(table) > _MOST_OPENED:
                 _forget(table, [*table], _MOST_OPENED * 9 // 10)
@@ -274,7 +275,8 @@ class Memory(Struct):
             self.system_blocks,
             self.tallies,
             self.bases,
-            self.notes,
+            self.replacing,
+            self.closing_notes,
             self.heads,
             self.tool_scales,
             self.marked_points,

@@ -19,6 +19,7 @@ _LABELS = attrgetter("environment", "agent", "release", "provider", "model", "ap
 _SUMS = (
     "calls", "untimed", "left_out", "spent_usd", "input_tokens", "read_tokens", "replayed_tokens",
     "mispredicted_tokens", "predicted_tokens", "delivered_tokens", "passing_notes", "mended_usd", "large_trims",
+    "system_notes",
 )  # fmt: skip
 _sums = attrgetter(*_SUMS)
 

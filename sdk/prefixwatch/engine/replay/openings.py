@@ -156,11 +156,11 @@ class Layouts:
         for (length, weight), only_with in places.items():
             if length:
                 as_sent.append(cut := self.as_sent.cut(length, weight, self.as_sent.units, only_with, earlier))
-                self._catch_up(cut, self.as_sent.pauses.get(length), is_repaired=False)
+                self._catch_up(cut, self._settled_pause(length, is_repaired=False), is_repaired=False)
         for (length, weight), only_with in moved.items():
             if length:
                 repaired.append(cut := self._repaired_cut(length, weight, only_with, earlier))
-                self._catch_up(cut, self.repaired.pauses.get(length), is_repaired=True)
+                self._catch_up(cut, self._settled_pause(length, is_repaired=True), is_repaired=True)
         shared, system = self._shared_within(max(moved)[0]), self._system()
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
         varying = sum(weight for unit, weight in system if unit not in shared)
@@ -185,6 +185,11 @@ class Layouts:
         moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)})
         recurring = min(recurring, layout.ends[layout.deep])
         return dict.fromkeys(sorted(weights.items()), NONE), dict.fromkeys(moved, NONE), recurring
+
+    def _settled_pause(self, length: int, *, is_repaired: bool) -> float | None:
+        """A rule that goes by the stretch at hand has skipped the earlier ones' writes, and so must make them now."""
+        layout = self.repaired if is_repaired else self.as_sent
+        return layout.pauses.get(length) if layout.is_settled(self._template ^ is_repaired, self._tallies) else None
 
     def _catch_up(self, cut: Cut, pause: float | None, *, is_repaired: bool) -> None:
         """A rule that has only now come to mark this place would have left it cached in the earlier stretches too."""

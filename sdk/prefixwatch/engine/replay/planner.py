@@ -18,6 +18,7 @@ _RELIABLE = 0.97
 _KEY_CAUSES = ("cache_key_missing", "cache_key_overloaded")
 _KEY_SUSPECTED_UNDER, _FEWEST_MISSES = 0.8, 3
 """Providers miss now and then. A cache key is blamed only where they deliver less than this share, this often."""
+_FEW_READS = 0.05
 _NEVER_ONCE = ("concurrent", "varying_first")
 """One call may overlap another by chance, or be the first with its text in a new order. No change prevents that."""
 _DECIMALS = 9
@@ -110,7 +111,9 @@ def draft_plan(ledgers: Iterable[Ledger], excluded: Collection[tuple[str, str, s
 
 def _share_delivered(ledgers: Sequence[Ledger]) -> float:
     """Of the reads that were predicted. A plan promises no more than the provider has shown."""
-    if predicted := sum(ledger.predicted_tokens for ledger in ledgers):
+    predicted, calls = sum(one.predicted_tokens for one in ledgers), sum(one.calls for one in ledgers)
+    # Where a fault leaves next to nothing to read, one chance miss must not cancel its repair.
+    if predicted > sum(one.replayed_tokens for one in ledgers) * min(_FEW_READS, _FEWEST_MISSES / (calls or 1)):
         share = sum(ledger.delivered_tokens for ledger in ledgers) / predicted
         return 1 if share >= _RELIABLE else share
     return float(any(ledger.bills and (ledger.family != "unknown" or ledger.read_tokens) for ledger in ledgers))
@@ -277,6 +280,7 @@ class _Group:
         }
         advised = account.sent if choice.policy == AS_SENT else POLICIES[choice.policy]
         sketch = main.long_sketch if main.long_sketch and advised.shared == LONG else main.sketch
+        notes = sum(one.passing_notes + one.system_notes * ("system.edited" in choice.repairs) for one in ledgers)
         pauses = map(sum, zip(*(ledger.pauses for ledger in ledgers), strict=True))
         return AgentPlan(
             **agent._asdict(),
@@ -291,7 +295,7 @@ class _Group:
             ),
             sent=breakpoints(account.sent),
             advised=breakpoints(advised),
-            has_passing_notes=2 * sum(ledger.passing_notes for ledger in ledgers) >= account.calls_with("") / 2,
+            has_passing_notes=notes >= account.calls_with("") / 4,
             as_sent_usd=round(as_sent, _DECIMALS),
             what_if=tuple(reversed(what_if.values())),
             pauses=tuple(zip((*PAUSE_LIMITS, None), pauses, strict=True)),

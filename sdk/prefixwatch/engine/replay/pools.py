@@ -39,7 +39,7 @@ class Pooled(NamedTuple):
     as_sent: list[Cut]
     repaired: list[Cut]
     pauses: tuple[_Pauses, _Pauses] = ({}, {})
-    """As it was sent, and once it is repaired."""
+    """As it was sent, and once it is repaired. Empty unless earlier stretches alone decide the depth."""
 
     def shared_units(self, ttl: int) -> set[int]:
         return self.draw.fixed.union(*(one.units for one in self.in_order[: self.rules[ttl].repaired_depth]))
@@ -114,7 +114,7 @@ class Pool:
         # To mark what is mostly too short to cache is to send no breakpoint, which is a policy of its own.
         depths = [depth for depth, tally in enumerate(decided) if tally.deeper >= tally.others] or [0]
         short, long = (max(depths, key=lambda depth: getattr(decided[depth], of)) for of in ("gain", "long_gain"))
-        return {SHORT: short, LONG: long}, every_pause
+        return {SHORT: short, LONG: long}, every_pause if self._tallies.is_settled(rules[0]) else [{}] * len(rows)
 
 
 def _marked(cuts: Sequence[Cut], depths: dict[int, int]) -> list[Cut]:

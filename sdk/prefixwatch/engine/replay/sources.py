@@ -8,7 +8,7 @@ from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.keeping import Keeping, makes_longer
 from prefixwatch.engine.replay.layout import WORTH_MOVING, may_hold
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Sender, Tip, use
-from prefixwatch.engine.replay.notes import count_turn, note_in_system
+from prefixwatch.engine.replay.notes import count_turn, is_note, passing_tokens
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE
 from prefixwatch.schema.ledger import CONTINUES, NONE, OPENS, OPENS_AT_ONCE
@@ -67,17 +67,23 @@ class Reach:
         """Repairs that take away what it now shares with other conversations by chance."""
         self.note = 0
         """The tokens of its system prompt that would be a passing note, once `system.edited` is repaired."""
+        self._passing = 0
+        """Those that the repair takes out of it, whether or not they are then kept."""
         notes = self._notes_dropped(parent) if parent else 0
         if parent and (notes or result.changes):
             self._forget_dropped_text(parent, notes)
+        if parent and result.parent == result.root and (notes or memory.closing_notes):
+            memory.closing_notes[opening.kin] = notes
+        elif not parent and memory.closing_notes.get(opening.kin):
+            self._leave_note_last(memory.closing_notes[opening.kin])
         self._add_shared()
         if parent:
             self._add_parent(parent, notes)
-        elif memory.notes:
-            self.note = note_in_system(memory, opening.kin, prompt.sizes)
+        elif opening.kin in memory.replacing:
+            self._find_note(None)
         self._add_ends()
-        if self.note:
-            self._pass_note()
+        if self._passing:
+            self._give_up_passing()
 
     @property
     def situation(self) -> int:
@@ -110,6 +116,13 @@ class Reach:
             if as_sent != opening.as_sent or any(cut.weight > kept for cut in opening.repaired):
                 repaired = [cut for cut in opening.repaired if cut.weight <= sizes.head + WORTH_MOVING]
                 self.opening = replace(opening, as_sent=as_sent, repaired=repaired)
+
+    def _leave_note_last(self, notes: int) -> None:
+        """Moving a passing note ahead of the question, to share it, would have the next call break."""
+        kept = self.prompt.sizes.weight_before(self.prompt.usage.point("history", max(0, self._length - notes)))
+        if any(cut.weight > kept for cut in self.opening.repaired):
+            repaired = [cut for cut in self.opening.repaired if cut.weight <= kept]
+            self.opening, self.unshared_by = replace(self.opening, repaired=repaired, is_unsorted=False), ()
 
     def _add_shared(self) -> None:
         prompt, opening, cache = self.prompt, self.opening, self.prompt.cache
@@ -193,8 +206,9 @@ class Reach:
             if self.note:
                 tokens = prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - self.note
         else:
-            if self._memory.notes and not needs:
-                self._learn_of_note(None)
+            if self.opening.kin in self._memory.replacing and not needs:
+                count_turn(self._memory, self.opening.kin, replaces=False)
+                self._find_note(None)
             if tokens > self.end_tokens and not call.fingerprint.reply.rewritten:
                 tokens = self.end_tokens
         if not prompt.usage.looks_back_over(0 if call.continues_state else parent.length - notes, len(call.roles)):
@@ -211,26 +225,32 @@ class Reach:
         keeping = self._keeping(parent)
         if "history.trimmed" in needs:
             self.large_trims = 1 if keeping.is_large_trim else -1
-        if needs == ("system.edited",):
-            self._learn_of_note(keeping.replaced)
+        if needs == ("system.edited",) and (keeping.replaced or self.opening.kin in self._memory.replacing):
+            count_turn(self._memory, self.opening.kin, replaces=keeping.replaces)
+            self._memory.dropped |= dict.fromkeys(sorted(keeping.dropped_pieces), True)
+            self._find_note(keeping)
         return self.note > 0 or self.carry(next(filter(makes_longer, needs)), parent, keeping)
 
-    def _learn_of_note(self, replaced: int | None) -> None:
-        count_turn(self._memory, self.opening.kin, self.prompt.sizes, replaced)
-        self.note = 0 if self.drops_note else note_in_system(self._memory, self.opening.kin, self.prompt.sizes)
+    def _find_note(self, keeping: Keeping | None) -> None:
+        if self.drops_note:
+            return
+        memory, sizes = self._memory, self.prompt.sizes
+        replaced, new = (keeping.replaced, keeping.new_pieces) if keeping else (0, set())
+        self._passing = max(replaced, passing_tokens(memory, sizes, new))
+        self.note = self._passing * is_note(memory, self.opening.kin, sizes, self._passing)
 
     def _keeping(self, parent: Tip) -> Keeping:
         causes = {one.cause for one in self._result.changes if one.part == "system"}
         edits_system = self.prompt.sizes.prefix != parent.prefix and causes != {"system.volatile"}
         return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, edits_system=edits_system)
 
-    def _pass_note(self) -> None:
+    def _give_up_passing(self) -> None:
         """What the call reads of that text, from its parent or by chance from others, it gives up with the repair."""
-        kept = self.prompt.sizes.head_tokens - self.note
+        kept = self.prompt.sizes.head_tokens - self._passing
         self.unshared_by += ("system.edited",)
         for source in self.shared:
             source.unless += ("system.edited",) * (source.tokens > kept + _SAME_TOKENS)
-        for source in [*self.own]:
+        for source in [*self.own] if self.note else ():
             if "system.edited" not in source.needs:
                 self.own.append(replace(source, tokens=source.tokens - self.note))
                 source.unless += ("system.edited",)

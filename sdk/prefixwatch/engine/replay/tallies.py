@@ -21,7 +21,8 @@ class Tallies:
 
     def to_decide_by(self, rule: int) -> Tally | None:
         """The past alone, where it says enough. A close call would otherwise go whichever way suits each quiet hour."""
-        current, earlier = self._current.get(rule), self._earlier.get(rule)
-        if current and earlier and earlier.openings >= max(_ENOUGH_OPENINGS, current.openings / 2):
-            return earlier
-        return current
+        return self._earlier[rule] if self.is_settled(rule) else self._current.get(rule)
+
+    def is_settled(self, rule: int) -> bool:
+        earlier = self._earlier.get(rule)
+        return earlier is not None and earlier.openings >= max(_ENOUGH_OPENINGS, self._current[rule].openings / 2)
