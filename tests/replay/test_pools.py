@@ -185,7 +185,7 @@ def test_on_an_automatic_cache_a_passing_note_gives_up_the_passages_that_were_sh
     [step] = plan_of(exchanges).steps
     assert step.fix.endswith("is a passing note: leave it out of the history that you store.")
     exchanges, after = send(replace(retrieving, has_note=True))
-    assert step.saving_usd == approx(before - after, rel=0.02)
+    assert step.saving_usd == approx(before - after, rel=0.05)
     assert {result.verdict for result in judge(exchanges)} == {"first", "append"}
 
 

@@ -2,7 +2,7 @@
 
 from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.memory import Memory, Tip
-from prefixwatch.engine.replay.notes import pieces_in, sized_pieces
+from prefixwatch.engine.replay.notes import SystemEdit, system_edit
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.causes import CAUSES
 
@@ -16,18 +16,10 @@ class Keeping:
         self._sizes, self._parent, call = sizes, parent, sizes.usage.call
         turn = call.fingerprint.history[call.last_turn.start if call.last_turn else 0 :]
         self._turn_tokens = sizes.added_tokens(size_of(turn))
-        self.new_pieces: set[int] = set()
-        self.dropped_pieces = pieces_in(memory.systems[parent.prefix]) if edits_system else set()
-        new = edited = 0.0
-        for block in sizes.system if edits_system else ():
-            pieces = dict(sized_pieces(block))
-            if added := pieces.keys() - self.dropped_pieces:
-                new, edited = new + sum(map(pieces.__getitem__, added)), edited + block.size
-                self.new_pieces |= added
-        self.dropped_pieces -= pieces_in(block.chunks or block.exact for block in sizes.system if edits_system)
-        new, varying = min(new, sizes.head), min(varying, edited)
+        self.edit = edit = system_edit(sizes.system, memory.systems[parent.prefix]) if edits_system else SystemEdit()
+        new, varying = min(edit.new, sizes.head), min(edit.edited, varying)
         shrinkage, moved = parent.total + self._turn_tokens - sizes.total, sizes.tokens(new)
-        self.replaces = edits_system and shrinkage + moved > moved / 3
+        self.replaces = shrinkage + moved > moved / 3
         """As against adding to the system prompt."""
         self.replaced = sizes.tokens(max(new, varying)) if self.replaces and new > varying / 2 else 0
         """Where most of what varies in the edited blocks has given way to new text, all of it goes into a message."""

@@ -1,9 +1,11 @@
-"""Learns which kinds of prompt replace system text on nearly every turn, as with retrieved passages.
+"""Learns which system text an agent's turns replace, such as retrieved passages.
 
-That text is not worth keeping in the history. Its repair is a *passing note*, which every call pays for in full.
+If nearly every turn does so, that text is not worth keeping in the history. Its repair is then a *passing note*, which
+every call pays for in full.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from prefixwatch.engine.diff.blocks import LONG_NOTE
 from prefixwatch.engine.replay.memory import Memory
@@ -13,32 +15,63 @@ from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
 _TIMES_AS_MANY, _AMPLE_TURNS = 3, 64
 
 
-def pieces_in(hashes: Iterable[bytes]) -> set[int]:
-    """Of blocks, each given by its chunks or else by its hash."""
-    return {
-        int.from_bytes(one[at : at + HASH_SIZE], "little") for one in hashes for at in range(0, len(one), HASH_SIZE)
-    }
+class SystemEdit(NamedTuple):
+    """A *piece* is a chunk, or a block that has none."""
+
+    new_pieces: Collection[int] = ()
+    dropped_pieces: Collection[int] = ()
+    new: int = 0
+    edited: int = 0
+    """The bytes of the new pieces, and of the blocks that have any."""
 
 
-def sized_pieces(block: Block) -> Sequence[tuple[int, int]]:
-    if block.chunks:
-        return [(chunk, chunk_size(chunk)) for chunk in block.chunk_ids]
-    return [(int.from_bytes(block.exact, "little"), block.size)]
+class Passing(NamedTuple):
+    """The text that a repair of `system.edited` takes out of one call's system prompt."""
+
+    tokens: int
+    tokens_before: int
+    is_note: bool
 
 
-def count_turn(memory: Memory, kin: int, *, replaces: bool) -> None:
-    replacing, others = memory.replacing.get(kin, (0, 0))
+def system_edit(system: Sequence[Block], before: Sequence[bytes]) -> SystemEdit:
+    """`before` has each block's chunks, or else its hash."""
+    known = {_piece(hashes[at : at + HASH_SIZE]) for hashes in before for at in range(0, len(hashes), HASH_SIZE)}
+    blocks = [dict(_pieces(block)) for block in system]
+    new = {piece: size for block in blocks for piece, size in block.items() if piece not in known}
+    edited = sum(sum(block.values()) for block in blocks if not known.issuperset(block))
+    return SystemEdit(new.keys(), known.difference(*blocks), sum(new.values()), edited)
+
+
+def count_turn(memory: Memory, kin: int, dropped: Collection[int]) -> None:
+    """`dropped` has the pieces that it replaced, if it did. A kin is forgotten once its turns have long kept theirs."""
+    replacing, others = memory.replacing.pop(kin, (0, 0))
     fade = 0.5 if replacing + others > _AMPLE_TURNS else 1
-    memory.replacing[kin] = fade * replacing + replaces, fade * others + (not replaces)
+    if (replacing := fade * replacing + bool(dropped)) >= 1:
+        memory.replacing[kin] = replacing, fade * others + (not dropped)
+    memory.dropped.update(dict.fromkeys(sorted(dropped), True))
 
 
-def passing_tokens(memory: Memory, sizes: Sizes, new: Container[int] = ()) -> int:
-    """Of the system text that is `new`, or that other turns have dropped: two turns may have a passage in common."""
-    pieces = (pair for block in sizes.system for pair in sized_pieces(block))
-    return sizes.tokens(min(sizes.head, sum(size for piece, size in pieces if piece in new or piece in memory.dropped)))
+def passing_text(memory: Memory, kin: int, sizes: Sizes, new: Collection[int], at_least: int) -> Passing | None:
+    """What is `new`, and what other turns have dropped: two turns may have a passage in common."""
+    if kin not in memory.replacing:
+        return None
+    before, passing = sizes.tools, 0
+    for piece, size in (pair for block in sizes.system for pair in _pieces(block)):
+        if piece in new or piece in memory.dropped:
+            passing += size
+        elif not passing:
+            before += size
+    tokens, (replacing, others) = max(at_least, sizes.tokens(min(passing, sizes.head))), memory.replacing[kin]
+    is_long = sizes.usage.needs_breakpoints or tokens > sizes.tokens(LONG_NOTE)
+    return Passing(tokens, sizes.tokens(before), is_long and replacing > _TIMES_AS_MANY * others) if tokens else None
 
 
-def is_note(memory: Memory, kin: int, sizes: Sizes, tokens: int) -> bool:
-    replacing, others = memory.replacing[kin]
-    least = 0 if sizes.usage.needs_breakpoints else sizes.tokens(LONG_NOTE)
-    return replacing > _TIMES_AS_MANY * others and tokens > least
+def _pieces(block: Block) -> Iterator[tuple[int, int]]:
+    """Each with its size."""
+    if block.chunks:
+        return zip(chunks := block.chunk_ids, map(chunk_size, chunks), strict=True)
+    return iter([(_piece(block.exact), block.size)])
+
+
+def _piece(digest: bytes) -> int:
+    return int.from_bytes(digest, "little")

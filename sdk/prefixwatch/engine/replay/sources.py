@@ -1,5 +1,7 @@
 """What a call could read: each entry that it would find under some policy, with the repairs that it takes."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
@@ -8,7 +10,7 @@ from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.keeping import Keeping, makes_longer
 from prefixwatch.engine.replay.layout import WORTH_MOVING, may_hold
 from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Sender, Tip, use
-from prefixwatch.engine.replay.notes import count_turn, is_note, passing_tokens
+from prefixwatch.engine.replay.notes import Passing, count_turn, passing_text
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE
 from prefixwatch.schema.ledger import CONTINUES, NONE, OPENS, OPENS_AT_ONCE
@@ -67,8 +69,7 @@ class Reach:
         """Repairs that take away what it now shares with other conversations by chance."""
         self.note = 0
         """The tokens of its system prompt that would be a passing note, once `system.edited` is repaired."""
-        self._passing = 0
-        """Those that the repair takes out of it, whether or not they are then kept."""
+        self._passing: Passing | None = None
         notes = self._notes_dropped(parent) if parent else 0
         if parent and (notes or result.changes):
             self._forget_dropped_text(parent, notes)
@@ -80,10 +81,10 @@ class Reach:
         if parent:
             self._add_parent(parent, notes)
         elif opening.kin in memory.replacing:
-            self._find_note(None)
+            self._find_passing()
         self._add_ends()
         if self._passing:
-            self._give_up_passing()
+            self._give_up(self._passing)
 
     @property
     def situation(self) -> int:
@@ -207,8 +208,8 @@ class Reach:
                 tokens = prompt.sizes.tokens_before(prompt.usage.point("history", parent.length)) - self.note
         else:
             if self.opening.kin in self._memory.replacing and not needs:
-                count_turn(self._memory, self.opening.kin, replaces=False)
-                self._find_note(None)
+                count_turn(self._memory, self.opening.kin, ())
+                self._find_passing()
             if tokens > self.end_tokens and not call.fingerprint.reply.rewritten:
                 tokens = self.end_tokens
         if not prompt.usage.looks_back_over(0 if call.continues_state else parent.length - notes, len(call.roles)):
@@ -226,29 +227,25 @@ class Reach:
         if "history.trimmed" in needs:
             self.large_trims = 1 if keeping.is_large_trim else -1
         if needs == ("system.edited",) and (keeping.replaced or self.opening.kin in self._memory.replacing):
-            count_turn(self._memory, self.opening.kin, replaces=keeping.replaces)
-            self._memory.dropped |= dict.fromkeys(sorted(keeping.dropped_pieces), True)
-            self._find_note(keeping)
+            count_turn(self._memory, self.opening.kin, keeping.edit.dropped_pieces if keeping.replaces else ())
+            self._find_passing(keeping.edit.new_pieces, keeping.replaced)
         return self.note > 0 or self.carry(next(filter(makes_longer, needs)), parent, keeping)
 
-    def _find_note(self, keeping: Keeping | None) -> None:
-        if self.drops_note:
-            return
-        memory, sizes = self._memory, self.prompt.sizes
-        replaced, new = (keeping.replaced, keeping.new_pieces) if keeping else (0, set())
-        self._passing = max(replaced, passing_tokens(memory, sizes, new))
-        self.note = self._passing * is_note(memory, self.opening.kin, sizes, self._passing)
+    def _find_passing(self, new: Collection[int] = (), at_least: int = 0) -> None:
+        if not self.drops_note:
+            self._passing = passing = passing_text(self._memory, self.opening.kin, self.prompt.sizes, new, at_least)
+            self.note = passing.tokens if passing and passing.is_note else 0
 
     def _keeping(self, parent: Tip) -> Keeping:
         causes = {one.cause for one in self._result.changes if one.part == "system"}
         edits_system = self.prompt.sizes.prefix != parent.prefix and causes != {"system.volatile"}
         return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, edits_system=edits_system)
 
-    def _give_up_passing(self) -> None:
+    def _give_up(self, passing: Passing) -> None:
         """What the call reads of that text, from its parent or by chance from others, it gives up with the repair."""
-        kept = self.prompt.sizes.head_tokens - self._passing
         self.unshared_by += ("system.edited",)
         for source in self.shared:
+            kept = self.prompt.sizes.head_tokens - passing.tokens if source.needs else passing.tokens_before
             source.unless += ("system.edited",) * (source.tokens > kept + _SAME_TOKENS)
         for source in [*self.own] if self.note else ():
             if "system.edited" not in source.needs:
