@@ -44,12 +44,33 @@ class Bills(Struct, array_like=True, gc=False):
     situation: int = OPENS
     set_back: int = 0
     """Those of the calls that have `varying_first` only because a new order of the text would cost them something."""
+    broken: tuple[int, ...] = ()
+    """Of those whose own prefix the causes broke: how many, the tokens of their heads, and their reads in each row."""
 
     def calls_with(self, cause: str) -> int:
         """All of them, for no cause."""
         if cause and cause not in self.causes:
             return 0
         return self.calls - self.set_back * (cause == "varying_first")
+
+
+class Turns(NamedTuple):
+    """Sums over the calls that are about equally far into their conversations."""
+
+    calls: int = 0
+    tools: int = 0
+    head: int = 0
+    history: int = 0
+    """In tokens. The head is the tools and the system prompt."""
+    added: int = 0
+    asked: int = 0
+    kept: int = 0
+    """Of the history: its newest turn, what follows the model's part in that, and the rest unless it was trimmed."""
+    trims: int = 0
+    even_trims: int = 0
+    """Those that left no fewer blocks than there were before."""
+    spared: int = 0
+    """The tokens at the start of the history that trims left alone."""
 
 
 class Segment(Struct, frozen=True, gc=False):
@@ -156,3 +177,8 @@ class Ledger(Struct, gc=False):
     """Takes the place of `sketch` with the long TTL, if the shared breakpoint then belongs elsewhere."""
     large_trims: int = 0
     """The trims that took much of the history at once, less the others."""
+    turns: dict[int, Turns] = {}
+    """By the least depth of their calls in a conversation. First calls are under 0."""
+    waited: tuple[int, ...] = ()
+    """What the calls of fan-outs read only because they waited for the first, under each TTL. Then the same for those
+    that followed it so closely that it was no chance."""

@@ -10,6 +10,7 @@ from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.bills import Bill, plain_row
 from prefixwatch.engine.replay.merging import BillsKey, added_bills
 from prefixwatch.engine.replay.obstacles import CERTAIN
+from prefixwatch.engine.replay.shapes import Depths
 from prefixwatch.engine.replay.sketches import Sketcher
 from prefixwatch.engine.replay.tariffs import Lengths, Tariff, can_be_summed
 from prefixwatch.schema.ledger import AS_SENT, CONTINUES, LONG, PAUSE_LIMITS, POLICIES, SHORT, Bills, Example, Ledger
@@ -35,6 +36,8 @@ class Book:
         self._unpriced: defaultdict[Tariff, list[Lengths]] = defaultdict(list)
         """Most calls simply go on, and are priced together."""
         self._set_back: defaultdict[BillsKey, int] = defaultdict(int)
+        self._broken: defaultdict[BillsKey, _Rows] = defaultdict(list)
+        self._depths = Depths()
         self._latest: Prompt | None = None
 
     def enter(self, result: Result, micros: int) -> None:
@@ -55,12 +58,15 @@ class Book:
         error = abs(bill.read - bill.predicted)
         has_note = reach.drops_note or reach.note > 0
         self._replayed.append((prompt.sizes.total, error, predicted, delivered, has_note, *bill.premiums()))
+        self._depths.add(reach, result)
         if bill.is_plain and result.parent and can_be_summed(bill.lengths):
             self._unpriced[bill.tariff].append((*bill.lengths, *bill.as_sent))
             ledger.policies[bill.place] += 1 + max(bill.lengths[-1], bill.as_sent[1])
         else:
             self._rows[key := (bill.causes, reach.situation)].append(rows := bill.rows())
             self._set_back[key] += reach.is_set_back
+            if not reach.is_intact and rows[0][_READS] != rows[-1][_READS]:
+                self._broken[key].append([1, prompt.sizes.head_tokens, *[row[-2] for row in rows]])
             ledger.large_trims += reach.large_trims
             ledger.policies[bill.place] += 1 + round(max(rows[-1][_READS]))
         if reach.pause is not None and prompt.is_timed:
@@ -86,11 +92,13 @@ class Book:
             Bills(key[0], len(calls), [*map(_sums, zip(*calls, strict=True))], key[1], self._set_back[key])
             for key, calls in self._rows.items()
         ]
+        for one in bills:
+            one.broken = tuple(map(round, _sums(self._broken[one.causes, one.situation])))
         bills += [
             Bills((), len(lines), [plain_row(_sums(lines), tariff)], CONTINUES)
             for tariff, lines in self._unpriced.items()
         ]
-        ledger.bills = [*added_bills(bills).values()]
+        ledger.bills, ledger.turns = [*added_bills(bills).values()], self._depths.turns()
         ledger.sketch, long_sketch = (sketcher.sketch() for sketcher in self.sketchers)
         ledger.long_sketch = None if long_sketch == ledger.sketch else long_sketch
         return ledger

@@ -67,17 +67,17 @@ class Account:
 
     def cell(self, repairs: frozenset[str], column: int) -> float:
         """Of that row, and far quicker: a chart takes several for each hour of each agent."""
-        return sum([bills.rows[_row_number(bills.causes, repairs)][column] for bills in self.bills.values()])
+        return sum([bills.rows[row_number(bills.causes, repairs)][column] for bills in self.bills.values()])
 
     def _rows(self, repairs: frozenset[str]) -> list[list[float]]:
-        return [bills.rows[_row_number(bills.causes, repairs)] for bills in self.bills.values()]
+        return [bills.rows[row_number(bills.causes, repairs)] for bills in self.bills.values()]
 
     def calls_with(self, cause: str) -> int:
         return sum(bills.calls_with(cause) for bills in self.bills.values())
 
 
 @lru_cache(maxsize=4096)
-def _row_number(causes: tuple[str, ...], repairs: frozenset[str]) -> int:
+def row_number(causes: tuple[str, ...], repairs: frozenset[str]) -> int:
     return sum(1 << bit for bit, cause in enumerate(causes) if cause in repairs)
 
 

@@ -159,6 +159,16 @@ class Tip(Struct, array_like=True, gc=False):
     has_audio: bool
     replaces_text: bool
     """Whether each turn since the first has replaced text in the system prompt."""
+    depth: int = 0
+    """How many calls its conversation has had."""
+
+
+class Burst(Struct, array_like=True, gc=False):
+    """First calls that were sent at once, on a cold cache or after a single call on one."""
+
+    calls: int
+    has_gained: tuple[bool, bool]
+    """By that call, under each TTL."""
 
 
 class Memory(Struct):
@@ -191,6 +201,8 @@ class Memory(Struct):
     """By a tip's prefix: each of its system blocks' chunks, or else its hash. Tips share these two, to stay small."""
     uses_of_keys: dict[str, int] = {}
     """By minute and cache key."""
+    bursts: dict[float, Burst] = {}
+    """By when they began."""
 
     def move_to(self, hour: int) -> None:
         """Called before each stretch. Forgets what can no longer be read, and the oldest of the rest."""

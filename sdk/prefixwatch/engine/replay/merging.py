@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch
+from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch, Turns
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
@@ -36,9 +36,22 @@ def added_bills(bills: Iterable[Bills]) -> dict[BillsKey, Bills]:
     for one in bills:
         if known := found.get(key := (one.causes, one.situation)):
             rows = [[*map(add, sums, row)] for sums, row in zip(known.rows, one.rows, strict=True)]
-            one = Bills(one.causes, known.calls + one.calls, rows, one.situation, known.set_back + one.set_back)
+            broken = tuple(map(add, known.broken, one.broken)) or known.broken or one.broken
+            one = Bills(one.causes, known.calls + one.calls, rows, one.situation, known.set_back + one.set_back, broken)
         found[key] = one
     return found
+
+
+def added_turns(ledgers: Iterable[Ledger]) -> dict[int, Turns]:
+    found: defaultdict[int, list[Turns]] = defaultdict(list)
+    for ledger in ledgers:
+        for depth, turns in ledger.turns.items():
+            found[depth].append(turns)
+    return {depth: total_of(found[depth]) for depth in sorted(found)}
+
+
+def total_of(turns: Iterable[Sequence[int]]) -> Turns:
+    return Turns(*map(sum, zip(*turns, strict=True)))
 
 
 def _joined(ledgers: Sequence[Ledger]) -> Ledger:
@@ -64,6 +77,8 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         bills=list(added_bills([bills for one in ledgers for bills in one.bills]).values()),
         policies=_added(one.policies for one in ledgers),
         pauses=_added(one.pauses for one in ledgers),
+        turns=added_turns(ledgers),
+        waited=tuple(_added(one.waited for one in ledgers if one.waited)),
         shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
         examples=dict(examples) | {cause: one for cause, one in examples if one.change},
         sketch=sketch,

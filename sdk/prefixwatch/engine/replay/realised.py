@@ -1,8 +1,8 @@
 """What fixes have saved: the calls since, priced as they would have been with the faults, less what they cost.
 
-The replay has those calls' bill under the old breakpoints. Any other fault took a share of what calls could read, and
-is taken to cost the same share of what they read now, at today's prices. So neither a new model nor a shorter prompt
-counts as a saving.
+The replay has those calls' bill under the old breakpoints, and what fan-outs read by waiting. Histories are cut as the
+old window cut them. Any other fault is taken to break prompts as often as it did, and at the same place. All is at
+today's prices, so neither a new model nor a shorter prompt counts as a saving.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.choices import STRAY, Account
-from prefixwatch.engine.replay.merging import added_bills
-from prefixwatch.schema.causes import SELDOM_CAUSES
+from prefixwatch.engine.replay.choices import STRAY, Account, row_number
+from prefixwatch.engine.replay.merging import added_bills, added_turns, total_of
+from prefixwatch.engine.replay.shapes import Broken, Shape, Window, place_of, shape_of
+from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import (
     AS_SENT,
@@ -29,7 +30,9 @@ from prefixwatch.schema.ledger import (
     Policy,
 )
 
-_SITUATIONS = (OPENS, OPENS_AT_ONCE, CONTINUES)
+_OPENINGS = (OPENS, OPENS_AT_ONCE)
+_SITUATIONS = (*_OPENINGS, CONTINUES)
+_LONGER = 0.01
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
 
@@ -42,12 +45,21 @@ class Counterfactual:
         self._faults = faults
         in_policy = [fault for fault in faults if fault.policy is not None]
         in_text = [fault for fault in faults if fault.policy is None]
-        self._repairs = {fault.cause for fault in in_text}
+        causes = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
-        self._borne = _share_borne(in_policy[0], self._repairs) if in_policy else {}
+        self._borne = _share_borne(in_policy[0], causes) if in_policy else {}
         self._advised = POLICIES[(in_policy and in_policy[-1].policy) or 0]
-        self._lost = [(fault, _lost_shares(fault, in_text[:place])) for place, fault in enumerate(in_text)]
-        self._lost += [(fault, _out_of_place(fault, self._repairs)) for fault in in_policy[:1]]
+        # Ledgers of earlier releases have no turns and no waits, so their trims and fan-outs go by shares too.
+        known = [fault for fault in in_text if fault.portion and any(one.turns for one in fault.baseline)]
+        cuts, fan_outs = [*filter(_cuts_history, known)], [fault for fault in known if fault.cause == "concurrent"]
+        self._window = _window_of(cuts[0], causes) if cuts else None
+        self._waits = _share_of_waits(fan_outs[0]) if fan_outs else 0
+        self._repairs = causes - {fault.cause for fault in (*cuts, *fan_outs)}
+        """Those that go by shares."""
+        rest = [fault for fault in in_text if fault.cause in self._repairs]
+        self._losses = [_Loss(fault, _lost_shares(fault, rest[:place])) for place, fault in enumerate(rest)]
+        self._losses += [_Loss(one, _lost_shares(one, rest) | dict.fromkeys(_OPENINGS, 0)) for one in fan_outs[:1]]
+        self._losses += [_Loss(fault, _out_of_place(fault, causes)) for fault in in_policy[:1]]
         weights = [weight_of(fault) for fault in faults]
         self._parts = [weight / sum(weights) if sum(weights) else 1 / len(weights) for weight in weights]
 
@@ -59,13 +71,19 @@ class Counterfactual:
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
         whole, saving = Account([ledger]), 0.0
         column = self._column(self._policy, whole) if self._policy else AS_SENT
-        exposed = [(_reach(fault, ledger), shares) for fault, shares in self._lost]
+        policy = self._policy or whole.sent
         for situation in _SITUATIONS:
-            lost = 1 - prod(1 - share * shares[situation] for share, shares in exposed)
-            account = whole.within(situation)
-            row, premium = account.row(unfixed), _premium([ledger], self._policy or whole.sent, situation)
-            bill = row[column] * self._borne.get(situation, 1) + lost * row[_READS + column] * premium
-            saving += bill - account.row(())[AS_SENT]
+            account, shape = whole.within(situation), shape_of(ledger.turns, situation)
+            row, premium = account.row(unfixed), _premium([ledger], policy, situation)
+            bill, reads, lost = row[column] * self._borne.get(situation, 1), row[_READS + column], 0.0
+            if situation != CONTINUES:
+                lost = self._waits * _waited_share(ledger, whole, policy) if self._waits else 0
+            elif self._window and shape:
+                shape, dropped, lost = self._window.cut(ledger.turns, shape, reads / (account.calls_with("") or 1))
+                # What the window drops would have been missed, as it is lost from the reads too.
+                bill -= dropped * (bill + reads * premium if policy.end else row[0])
+            kept = (1 - lost) * prod(1 - loss.share(ledger, situation, shape) for loss in self._losses)
+            saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
 
     def _column(self, old_policy: Policy, account: Account) -> int:
@@ -73,6 +91,31 @@ class Counterfactual:
         sent = self._advised if account.shares[POLICIES.index(self._advised)] > STRAY else account.sent
         marks = zip(old_policy, self._advised, sent, strict=True)
         return POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
+
+
+class _Loss:
+    """The share of the reads that a fault took, by situation."""
+
+    def __init__(self, fault: Fault, shares: dict[int, float]) -> None:
+        self._fault, self._shares, account = fault, shares, Account(fault.baseline)
+        # Where the fix makes prompts longer, their shape says nothing of what the fault would lose.
+        is_longer = account.row([fault.cause])[-1] > (1 + _LONGER) * account.row(())[-1]
+        self._turns = turns = {} if is_longer else added_turns(fault.baseline)
+        self._places = {one: (shape_of(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
+
+    def share(self, ledger: Ledger, situation: int, shape: Shape | None) -> float:
+        """A prompt is lost from the fault on, so the share follows what now stands before and behind that."""
+        share, (before, broken) = self._shares[situation], self._places[situation]
+        if share and before and shape and 0 < (read := broken.read_behind(before.head)) < before.readable:
+            shortfall = before.head - before.tools - shape.head + shape.tools
+            if shortfall > 0:  # the fix may have moved that text into a message
+                old, new = self._turns.get(0), ledger.turns.get(0)
+                gain = new.history / new.calls - old.history / old.calls if old and new else shortfall
+                moved = max(0, min(shortfall, gain))
+                shape = Shape(shape.tools, shape.head + moved, shape.readable + moved * (situation != CONTINUES))
+            then, now = 1 - read / before.readable, 1 - place_of(read, before, shape) / shape.readable
+            return max(0, min(1, share + min(1, share / then) * (now - then)))
+        return share and share * _reach(self._fault, ledger)
 
 
 class Mended(NamedTuple):
@@ -112,6 +155,48 @@ def _reach(fault: Fault, ledger: Ledger) -> float:
     return exposure(fault.cause, fault.baseline, ledger)
 
 
+def _broken(fault: Fault, situations: Collection[int], repairs: Collection[str] = ()) -> Broken:
+    """By it alone, once those other faults are repaired."""
+    lines = [
+        (*one.broken[:2], one.broken[2 + row_number(one.causes, frozenset(repairs) - {fault.cause})])
+        for one in Account(fault.baseline).bills.values()
+        if one.broken and fault.cause in one.causes and one.situation in situations
+    ]
+    return Broken(*map(sum, zip(*lines, strict=True)))
+
+
+def _cuts_history(fault: Fault) -> bool:
+    """As trims do, and also edits such as the clearing of old tool results."""
+    trims = total_of(added_turns(fault.baseline).values()).trims
+    return (
+        fault.cause in CAUSES
+        and CAUSES[fault.cause].part == "history"
+        and 2 * trims > _broken(fault, [CONTINUES]).calls
+    )
+
+
+def _window_of(fault: Fault, repairs: set[str]) -> Window:
+    return Window(added_turns(fault.baseline), _broken(fault, [CONTINUES], repairs), _portion(fault))
+
+
+def _waited_share(ledger: Ledger, account: Account, policy: Policy) -> float:
+    """Of what first calls read."""
+    reads = sum(account.within(one).row(())[-2] for one in _OPENINGS)
+    return min(1, ledger.waited[(policy.shared or policy.end) == LONG] / reads) if ledger.waited and reads else 0
+
+
+def _share_of_waits(fault: Fault) -> float:
+    """That which is owed to its fix. Some fan-outs may have waited all along, and some text was warm anyway."""
+    account = Account(fault.baseline)
+    lost = account.row(account.causes)[-2] - account.row(account.causes - {fault.cause})[-2]
+    waited = sum(one.waited[2 + (LONG in account.sent)] for one in fault.baseline if one.waited)
+    return lost / (lost + waited + _broken(fault, _OPENINGS).read or 1)
+
+
+def _portion(fault: Fault) -> float:
+    return fault.portion * (1 + fault.later_calls / fault.calls)
+
+
 def _new_share(ledgers: Sequence[Ledger]) -> float:
     """The tokens that later turns add, over those that they could read."""
     account = Account(ledgers).within(CONTINUES)
@@ -141,13 +226,13 @@ def _lost_shares(fault: Fault, earlier: Sequence[Fault]) -> dict[int, float]:
     """By situation, the share of reads that it took once the earlier faults were out of the way."""
     whole, repaired = Account(fault.baseline), {one.cause for one in earlier} - {fault.cause}
     alike = sum(one.portion for one in earlier if (one.cause, one.releases) == (fault.cause, fault.releases))
-    shares, portion = {}, fault.portion * (1 + fault.later_calls / fault.calls)
+    shares, portion = {}, _portion(fault)
     for situation in _SITUATIONS:
         before, after = (whole.within(situation).row(repairs) for repairs in (repaired, {*repaired, fault.cause}))
         reads = before[-2] + min(1, alike + fault.portion) * (after[-2] - before[-2])
         if worth := reads * _premium(fault.baseline, whole.sent, situation):
             shares[situation] = max(0, min(1, portion * (before[AS_SENT] - after[AS_SENT]) / worth))
-    return dict.fromkeys((OPENS, OPENS_AT_ONCE), shares.get(OPENS, 0.0)) | {CONTINUES: 0.0} | shares
+    return dict.fromkeys(_OPENINGS, shares.get(OPENS, 0.0)) | {CONTINUES: 0.0} | shares
 
 
 def _share_borne(fault: Fault, repairs: set[str]) -> dict[int, float]:

@@ -62,6 +62,7 @@ class Reach:
         self.end_key = 0
         self._answered_at = parent.time if parent and result.link in ("reply", "state") else 0
         self._length = len(prompt.call.roles)
+        self.depth = parent.depth + 1 if parent else len(prompt.call.roles.replace("m", " ").split())
         self.chain = xxh3_64_intdigest(prompt.call.chain)
         self.unshared_by: tuple[str, ...] = ("varying_first",) * opening.is_unsorted
         """Repairs that take away what it now shares with other conversations by chance."""

@@ -10,6 +10,7 @@ from prefixwatch.engine.providers import Rates
 from prefixwatch.engine.replay.as_sent import Prompt, read_as_sent
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.books import Book, Books
+from prefixwatch.engine.replay.fan_outs import count_wait
 from prefixwatch.engine.replay.memory import Memory, Opening, Tip
 from prefixwatch.engine.replay.openings import Layouts
 from prefixwatch.engine.replay.sizes import Sizes
@@ -100,7 +101,9 @@ def _replay(sizes: Sizes, result: Result, fresh: Layouts | None, book: Book, mem
     rates = call.target.rates(call.fingerprint, sizes.total)
     if rates and _is_replayable(sizes.usage, rates, result):
         uses = memory.use_key(key, prompt.now) if (key := prompt.cache.cache_key) else 0
-        book.add(result, Bill(reach, rates, predicted, entries, uses))
+        book.add(result, bill := Bill(reach, rates, predicted, entries, uses))
+        if not result.parent:
+            count_wait(bill, memory.bursts, book.ledger)
     memory.tips[result.id] = _tip(reach, opening, entries)
     if result.parent and result.link != "retry" and result.verdict in ("append", "break", "reset"):
         memory.continued[result.parent] = prompt.now
@@ -134,4 +137,5 @@ def _tip(reach: Reach, opening: int, entries: Sequence[tuple[int, int]]) -> Tip:
         carried=reach.carried or None,
         has_audio=bool((usage := call.fingerprint.reply.usage) and usage.audio),
         replaces_text=bool(reach.note) or not reach.parent,
+        depth=reach.depth,
     )
