@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
+from prefixwatch.engine.replay.keeping import makes_longer
 from prefixwatch.engine.replay.merging import added_bills, added_turns, total_of
 from prefixwatch.engine.replay.shapes import Broken, Shape, Window, place_of, shape_of
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
@@ -32,7 +33,6 @@ from prefixwatch.schema.ledger import (
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
-_LONGER = 0.01
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
 
@@ -97,25 +97,23 @@ class _Loss:
     """The share of the reads that a fault took, by situation."""
 
     def __init__(self, fault: Fault, shares: dict[int, float]) -> None:
-        self._fault, self._shares, account = fault, shares, Account(fault.baseline)
-        # Where the fix makes prompts longer, their shape says nothing of what the fault would lose.
-        is_longer = account.row([fault.cause])[-1] > (1 + _LONGER) * account.row(())[-1]
-        self._turns = turns = {} if is_longer else added_turns(fault.baseline)
-        self._places = {one: (shape_of(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
+        self._fault, self._shares, self._turns = fault, shares, added_turns(fault.baseline)
+        self._places = {one: (shape_of(self._turns, one), _broken(fault, [one])) for one in _SITUATIONS}
 
     def share(self, ledger: Ledger, situation: int, shape: Shape | None) -> float:
         """A prompt is lost from the fault on, so the share follows what now stands before and behind that."""
         share, (before, broken) = self._shares[situation], self._places[situation]
-        if share and before and shape and 0 < (read := broken.read_behind(before.head)) < before.readable:
-            shortfall = before.head - before.tools - shape.head + shape.tools
-            if shortfall > 0:  # the fix may have moved that text into a message
-                old, new = self._turns.get(0), ledger.turns.get(0)
-                gain = new.history / new.calls - old.history / old.calls if old and new else shortfall
-                moved = max(0, min(shortfall, gain))
-                shape = Shape(shape.tools, shape.head + moved, shape.readable + moved * (situation != CONTINUES))
-            then, now = 1 - read / before.readable, 1 - place_of(read, before, shape) / shape.readable
-            return max(0, min(1, share + min(1, share / then) * (now - then)))
-        return share and share * _reach(self._fault, ledger)
+        if not (share and before and shape and 0 < (read := broken.read_behind(before.head)) < before.readable):
+            return share and share * _reach(self._fault, ledger)
+        tools, head, readable = shape
+        if (shortfall := before.head - before.tools - head + tools) > 0:  # the fix may have moved it into a message
+            old, new = self._turns.get(0), ledger.turns.get(0)
+            gain = new.history / new.calls - old.history / old.calls if old and new else shortfall
+            head += max(0, min(shortfall, gain))
+        if situation != CONTINUES or makes_longer(self._fault.cause):  # such a fix has itself changed the history
+            readable = head + before.readable - before.head
+        then, now = 1 - read / before.readable, 1 - place_of(read, before, (tools, head, readable)) / readable
+        return max(0, min(1, share + min(1, share / then) * (now - then)))
 
 
 class Mended(NamedTuple):

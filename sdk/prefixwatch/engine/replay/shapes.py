@@ -40,7 +40,7 @@ class Depths:
                 added = sizes.added_tokens(size_of(call.fingerprint.history[turn.start :]))
                 trim = _trim(reach, result, added)
         kept = 0 if trim[0] else call.rules.cacheable(round(total - added)) - head
-        line = 1, tools, head - reach.note, total - head, added, asked, kept, *trim
+        line = 1, tools, head, total - head, added, asked, kept, *trim
         self._lines[reach.depth if result.parent else 0].append(line)
 
     def turns(self) -> dict[int, Turns]:
