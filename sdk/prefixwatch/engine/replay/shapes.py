@@ -31,17 +31,19 @@ class Depths:
         sizes, call, parent = reach.prompt.sizes, reach.prompt.call, reach.parent
         head, total, trim = sizes.head_tokens, sizes.total, _NO_TRIM
         tools = head * sizes.tools / sizes.head if sizes.tools and call.rules.order[0] == "tools" else 0
-        added = asked = total - head
+        added = asked = history = total - head
         if result.parent and (turn := call.last_turn):
-            asked = sizes.added_tokens(size_of(call.fingerprint.history[turn.end :]))
+            size = 0
+            for block in call.fingerprint.history[turn.end :]:  # quicker than `size_of`, for the usual single block
+                size += block.size
+            asked = history * size / (sizes.rest or 1)
             if parent and reach.is_intact:
                 added = total - parent.total
             else:
-                added = sizes.added_tokens(size_of(call.fingerprint.history[turn.start :]))
+                added = asked + sizes.added_tokens(size_of(call.fingerprint.history[turn.start : turn.end]))
                 trim = _trim(reach, result, added)
         kept = 0 if trim[0] else call.rules.cacheable(round(total - added)) - head
-        line = 1, tools, head, total - head, added, asked, kept, *trim
-        self._lines[reach.depth if result.parent else 0].append(line)
+        self._lines[reach.depth if result.parent else 0].append((1, tools, head, history, added, asked, kept) + trim)
 
     def turns(self) -> dict[int, Turns]:
         found: defaultdict[int, list[tuple[float, ...]]] = defaultdict(list)
@@ -125,15 +127,18 @@ class Window:
             more = every.asked / every.calls - size * old.asked / old.calls + (1 - size) * old.spared / old.trims
         else:  # they fill it sooner, and leave more of it empty
             size, pace, more = 1, added / old_added, (old_added - added) / 2
+        unasked = 1 - old.asked / old.calls / old_added  # the part of a turn that a first call lacks
         dropped = unkept = trims = 0.0
-        for depth, now in turns.items():
-            middle = depth + (_width(depth) - 1) / 2
-            then = self._turns[depths[max(1, bisect_right(depths, 1.5 + (middle - 1) * pace)) - 1]]
-            if depth and then.trims:
-                scale, intact = now.calls / then.calls, then.calls - then.trims
-                dropped += now.history - scale * (size * then.history + more * then.calls)
-                unkept += now.kept - scale * (size * then.kept + (more + size * old_added - added) * intact)
-                trims += scale * then.trims - now.trims
+        for least, now in turns.items():
+            for depth in range(least, least + (width := _width(least))):
+                as_full = round((depth - unasked) * pace + unasked)
+                then = self._turns[depths[max(1, bisect_right(depths, as_full)) - 1]]
+                if depth and then.trims:
+                    scale, intact = now.calls / then.calls, then.calls - then.trims
+                    kept = size * then.kept + (more + size * old_added - added) * intact
+                    dropped += (now.history - scale * (size * then.history + more * then.calls)) / width
+                    unkept += (now.kept - scale * kept) / width
+                    trims += (scale * then.trims - now.trims) / width
         head, trimmed = old.head / old.calls, self._trimmed
         floor = place_of(trimmed.read_behind(head), (old.tools / old.calls, head), shape[:2])
         its_head = trimmed.head / (trimmed.calls * head) if trimmed.head else 1
