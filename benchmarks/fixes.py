@@ -15,7 +15,7 @@ from pathlib import Path
 
 import django
 
-TOLERANCE = 0.10
+TOLERANCE = 0.05
 _DAY = 86_400
 
 

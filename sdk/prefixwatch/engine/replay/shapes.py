@@ -43,7 +43,7 @@ class Depths:
                 added = asked + sizes.added_tokens(size_of(call.fingerprint.history[turn.start : turn.end]))
                 trim = _trim(reach, result, added)
         kept = 0 if trim[0] else call.rules.cacheable(round(total - added)) - head
-        self._lines[reach.depth if result.parent else 0].append((1, tools, head, history, added, asked, kept) + trim)
+        self._lines[reach.depth if result.parent else 0].append((1, tools, head, history, added, asked, kept, *trim))
 
     def turns(self) -> dict[int, Turns]:
         found: defaultdict[int, list[tuple[float, ...]]] = defaultdict(list)
