@@ -62,13 +62,14 @@ class Workload:
         """With the plan's steps carried out."""
         advised, causes = plan.agents[0].advised, {step.cause for step in plan.steps}
         causes |= {"system.volatile"} if "varying_first" in causes else set()  # the clock is text that varies
+        trims_every = 3 if "history.trimmed" in causes else self.trims_every  # once two stored turns have become five
+        mended = replace(self, faults=self.faults - (causes - {"history.trimmed"}), trims_every=trims_every)
         if self.api != "anthropic":
-            return replace(self, faults=self.faults - causes)
+            return mended
         marks_profile = self.marks_profile
         if named := re.search(r"at the end of `system\[(\d)\]`", " ".join(step.fix for step in plan.steps)):
             marks_profile = named[1] == "1"
-        faults = self.faults - causes
-        return replace(self, faults=faults, shared=advised.shared, end=advised.end, marks_profile=marks_profile)
+        return replace(mended, shared=advised.shared, end=advised.end, marks_profile=marks_profile)
 
     def requests(self):
         """Each call's time, conversation, tools, fixed system text, further system text, messages and reply."""

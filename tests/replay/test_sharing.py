@@ -204,7 +204,7 @@ def test_a_history_that_is_trimmed_in_large_steps_is_left_alone(api):
 def test_a_seldom_trimmed_history_is_priced_at_twice_its_length_and_not_the_prompts():
     window = Workload(conversations=4, turns=25, question=1500, system=24_000, end=SHORT)
     exchanges, before = send(trimmed := replace(window, faults=frozenset({"history.trimmed"})))
-    assert plan_of(exchanges).saving_usd == approx(before - send(replace(trimmed, trims_every=4))[1], rel=0.05)
+    assert plan_of(exchanges).saving_usd == approx(before - send(replace(trimmed, trims_every=3))[1], rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(1, 5))

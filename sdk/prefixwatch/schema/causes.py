@@ -148,7 +148,10 @@ STEPS = {
     ),
     "expired": Repair(MISSES["expired"], "Pauses outlast the TTL so often that a longer one pays. {policy}"),
     "lifetime_too_long": Repair("TTL longer than needed", "The longer TTL costs more than it saves. {policy}"),
-    "concurrent": Repair(MISSES["concurrent"], "Send one call first, and start the rest once its reply begins."),
+    "concurrent": Repair(
+        MISSES["concurrent"],
+        "Send one call first for each prefix that they share, and start the rest once its reply begins.",
+    ),
     "lookback": Repair(MISSES["lookback"], "Keep a second breakpoint where the previous request had its last one."),
     "handoff": Repair(
         "Handoffs write the history again",

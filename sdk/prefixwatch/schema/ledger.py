@@ -120,6 +120,8 @@ class Sketch(Struct, frozen=True, gc=False):
     fixed_end: tuple[str, int, int] | None = None
     """The path, offset and place at which the shared text ends once volatile values are out, if it then comes first."""
     pool: PoolRule | None = None
+    is_deep: bool = False
+    """Whether the shared breakpoint goes behind text that only some conversations share."""
 
 
 class Example(Struct, frozen=True, gc=False):

@@ -1,5 +1,7 @@
 """A plan's steps as sentences and a few lines of code, in terms of the user's own blocks and API."""
 
+from math import isclose
+
 from msgspec.structs import replace
 
 from prefixwatch.schema.causes import CAUSES, POLICY_CAUSES, STEPS, TEXT_CAUSES, TITLES
@@ -10,7 +12,7 @@ from prefixwatch.wording.amounts import percent
 from prefixwatch.wording.frameworks import with_setting
 
 _DEFAULT_TTLS = (300, 1800)
-_NO_GAIN, _NEARLY_ALL = 0.995, 0.95
+_NO_ODDS, _NEARLY_ALL = 0.005, 0.95
 _DRIFT_FIXES = {
     "tools": "Conversations send the same tools in different forms. Build the list once, in one order, with no "
     "changing values in it.",
@@ -106,11 +108,12 @@ def _worded(step: Step, plan: Plan) -> Step:
 
 
 def _lacks_only_the_last(step: Step, agent: AgentPlan) -> bool:
-    """Whether the breakpoint after the shared text is right as it is: putting it in its best place gains nothing."""
+    """Whether the breakpoint after the shared text is right as it is: the place that was priced makes no odds."""
     sent, advised = agent.sent, agent.advised
     if step.cause != "misplaced_breakpoint" or sent.end or not advised.end or sent.shared != advised.shared:
         return False
-    return any(one.breakpoints == sent and one.repaired_usd >= _NO_GAIN * agent.as_sent_usd for one in agent.what_if)
+    bills = [usd for one in agent.what_if if one.breakpoints == sent for usd in (one.usd, one.repaired_usd)]
+    return bool(bills) and all(isclose(usd, agent.as_sent_usd, rel_tol=_NO_ODDS) for usd in bills)
 
 
 def _places(sketch: Sketch | None) -> dict[str, str]:

@@ -1,18 +1,26 @@
 """What a conversation would hold, had a call kept all that its parent sent."""
 
+from collections.abc import Sequence
+
 from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.memory import Memory, Tip
 from prefixwatch.engine.replay.notes import SystemEdit, system_edit
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.causes import CAUSES
+from prefixwatch.schema.result import Change
 
 _LONGEST_PROMPT = 190_000
 _SEVERAL_TURNS, _MUCH_HISTORY = 2, 0.4
 
 
 class Keeping:
-    def __init__(self, sizes: Sizes, parent: Tip, memory: Memory, varying: float, *, edits_system: bool) -> None:
+    def __init__(self, sizes: Sizes, parent: Tip, memory: Memory, varying: float, changes: Sequence[Change]) -> None:
         """`varying` is the weight of the system prompt that other conversations do not share."""
+        causes = {one.cause for one in changes if one.part == "system"}
+        edits_system = sizes.prefix != parent.prefix and causes != {"system.volatile"}
+        start = next((one.index for one in changes if one.part == "history"), 0)
+        self._window = sizes.total - sizes.tokens_before(sizes.usage.point("history", start))
+        """Less an opening that trims leave alone."""
         self._sizes, self._parent, call = sizes, parent, sizes.usage.call
         turn = call.fingerprint.history[call.last_turn.start if call.last_turn else 0 :]
         self._turn_tokens = sizes.added_tokens(size_of(turn))
@@ -30,7 +38,7 @@ class Keeping:
         inherited, total = self._parent.carried or {}, self._sizes.total
         carried = inherited | {cause: inherited.get(cause, 0) + max(0, round(self._dropped))}
         fits = total + sum(carried.values()) <= min(2 * total, max(total, _LONGEST_PROMPT))
-        fits &= carried.get("history.trimmed", 0) <= total - self._sizes.head_tokens + self._turn_tokens
+        fits &= carried.get("history.trimmed", 0) <= self._window
         # What is kept would be priced as text, and audio costs several times that.
         return carried if fits and not self._parent.has_audio else None
 

@@ -112,7 +112,8 @@ class Opening(Struct, array_like=True, gc=False):
     varying_weight: float
     """Of the rest of the system prompt."""
     forerunner: Cut | None = None
-    """Where later openings may show that less is shared: all that it wrote, for the next to find its own part in."""
+    """Where later openings may show that less is shared: all that it wrote, for the next to find its own part in.
+    With causes, it serves only repaired prompts, whose order says nothing."""
     is_unsorted: bool = False
     """It has passages from a pool, and putting them in order would lose the prefixes that it has now."""
 

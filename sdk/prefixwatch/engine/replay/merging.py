@@ -12,9 +12,9 @@ from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch, Turns
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
-_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None]
+_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None, bool]
 """A kind of prompt, and the block for its breakpoint: as the text stands, and without its volatile values.
-Last is the rule for its passages."""
+Then come the rule for its passages, and `is_deep`."""
 _LABELS = attrgetter("environment", "agent", "release", "provider", "model", "api")
 _SUMS = (
     "calls", "untimed", "left_out", "spent_usd", "input_tokens", "read_tokens", "replayed_tokens",
@@ -120,12 +120,12 @@ def _common(sketches: Sequence[Sketch]) -> list[Sketch]:
 
 
 def _revises(later: Sketch, earlier: Sketch) -> bool:
-    """Whether more calls have shown that the breakpoint of one kind of prompt belongs in another block."""
+    """Whether more calls have shown that the breakpoint of one kind of prompt belongs elsewhere."""
     return later.kin == earlier.kin and later.weight > 0 and _advice(later) != _advice(earlier)
 
 
 def _advice(sketch: Sketch) -> _Advice:
-    return sketch.kin, _block(sketch), sketch.fixed_end and sketch.fixed_end[::2], sketch.pool
+    return sketch.kin, _block(sketch), sketch.fixed_end and sketch.fixed_end[::2], sketch.pool, sketch.is_deep
 
 
 def _block(sketch: Sketch) -> tuple[str, int]:

@@ -84,7 +84,7 @@ class Layouts:
         shape = f"{len(call.fingerprint.system)} {next(texts, 0)}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
         head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
-        self._template, self.is_forerunner = self.kin ^ head, most <= _FEW_OPENINGS
+        self._template, self._is_young, self.is_last = self.kin ^ head, most <= _FEW_OPENINGS, False
 
     def recurs(self, unit: int) -> bool:
         return self._memory.recurrences[unit] > 1
@@ -151,7 +151,7 @@ class Layouts:
             return self._pooled_opening(self.pooled)
         places, moved, recurring = self._places()
         key = xxh3_64_intdigest(self.sizes.usage.call.stream)
-        earlier = key if key ^ self._cache.name in self._memory.shared else 0
+        earlier, repaired_earlier = (key * (key ^ self._cache.name ^ bit in self._memory.shared) for bit in (0, 1))
         as_sent, repaired = [], []
         for (length, weight), only_with in places.items():
             if length:
@@ -159,12 +159,15 @@ class Layouts:
                 self._catch_up(cut, self._settled_pause(length, is_repaired=False), is_repaired=False)
         for (length, weight), only_with in moved.items():
             if length:
-                repaired.append(cut := self._repaired_cut(length, weight, only_with, earlier))
+                repaired.append(cut := self._repaired_cut(length, weight, only_with, repaired_earlier))
                 self._catch_up(cut, self._settled_pause(length, is_repaired=True), is_repaired=True)
         shared, system = self._shared_within(max(moved)[0]), self._system()
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
         varying = sum(weight for unit, weight in system if unit not in shared)
-        forerunner = Cut(key, 0, 0, sample_of(shared | self._written())) if self.is_forerunner else None
+        forerunner = None
+        if self._is_young or self.is_last:  # the next stretch may show that less is fixed than this one does
+            causes = () if self._is_young else ("varying_first",)
+            forerunner = Cut(key, 0, 0, sample_of(shared | self._written()), causes)
         return Opening(self.kin, as_sent, repaired, recurring, family, varying, forerunner)
 
     def _pooled_opening(self, pooled: Pooled) -> Opening:

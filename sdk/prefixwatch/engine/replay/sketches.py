@@ -99,9 +99,12 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     if (rest := sizes.total - sum(segment.tokens for segment in segments)) > sizes.total / 50:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
-    place, fixed_end = _place_after(layouts.marked(ttl)[0], sizes, layouts), _fixed_end(shared, sizes, layouts)
+    length, fixed_end = layouts.marked(ttl)[0], _fixed_end(shared, sizes, layouts)
+    place, is_deep = _place_after(length, sizes, layouts), length > min(layouts.as_sent.levels, default=length)
     pool = layouts.pooled.rules[ttl] if layouts.pooled else None
-    return Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool)
+    return Sketch(
+        sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool, is_deep=is_deep
+    )
 
 
 def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> _Place | None:

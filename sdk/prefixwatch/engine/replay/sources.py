@@ -157,7 +157,9 @@ class Reach:
                         needs = *cut.causes, *self._differences(like.sender)
                         self._add(self.shared, tokens, like, needs, cut.only_with)
         if opening.forerunner:
-            for name in (cache.with_tools, cache.name, cache.name ^ 1):
+            for name in (
+                (cache.name ^ 1,) if opening.forerunner.causes else (cache.with_tools, cache.name, cache.name ^ 1)
+            ):
                 self._use(opening.forerunner, name)
 
     def _use(self, cut: Cut, cache: int) -> Entry | None:
@@ -238,9 +240,7 @@ class Reach:
             self.note = passing.tokens if passing and passing.is_note else 0
 
     def _keeping(self, parent: Tip) -> Keeping:
-        causes = {one.cause for one in self._result.changes if one.part == "system"}
-        edits_system = self.prompt.sizes.prefix != parent.prefix and causes != {"system.volatile"}
-        return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, edits_system=edits_system)
+        return Keeping(self.prompt.sizes, parent, self._memory, self.opening.varying_weight, self._result.changes)
 
     def _give_up(self, passing: Passing) -> None:
         """What the call reads of that text, from its parent or by chance from others, it gives up with the repair."""

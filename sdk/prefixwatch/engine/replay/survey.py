@@ -47,7 +47,7 @@ class Survey:
         for one in opening:
             by_kin[one.kin].append(one)
         for members in by_kin.values():
-            members[-1].is_forerunner = True  # the next stretch may show that less is fixed than this one does
+            members[-1].is_last = True
             if any(one.may_be_pooled for one in members):
                 self._look_for_pool(members)
         return layouts
