@@ -234,3 +234,14 @@ def test_a_clock_that_first_changes_in_the_second_hour_is_priced_from_the_first(
     hourly = HourlyClock(conversations=150, apart=60, system=24_000, faults=frozenset({"system.volatile"}))
     exchanges, before = send(hourly)
     assert plan_of(exchanges).saving_usd == approx(before - send(replace(hourly, faults=frozenset()))[1], rel=0.05)
+
+
+@pytest.mark.parametrize("tool_bytes", [2, 4])
+def test_a_breakpoint_within_the_system_prompt_is_priced_by_what_the_tools_take(tool_bytes):
+    class Questions(Workload):
+        def requests(self):
+            for number, (*opening, [question], reply) in enumerate(super().requests()):
+                yield *opening, [question[: 200 + 60 * (number % 10)]], reply
+
+    plan, saved = followed(Questions(tools=12, tool_bytes=tool_bytes, system=4000, profile=8000, shared=None))
+    assert plan.saving_usd == approx(saved, rel=0.05)

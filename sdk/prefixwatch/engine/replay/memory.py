@@ -194,7 +194,8 @@ class Memory(Struct):
     """By kind of prompt: how many of its last blocks a conversation's latest second call has dropped."""
     heads: dict[int, HeadSizes] = {}
     tool_scales: dict[int, float] = {}
-    """By model and tool list: by how much reads have shown its tokens to differ from what its weight suggests."""
+    """By model and tool list: by how much reads have shown its tokens to differ from what its weight suggests.
+    Until they do, a guess stands under the key with its last bit flipped."""
     marked_points: dict[int, bool] = {}
     as_sent: dict[int, Entry] = {}
     shared: dict[int, Entry] = {}

@@ -159,7 +159,11 @@ class Layouts:
                 self._catch_up(cut, self._settled_pause(length, is_repaired=False), is_repaired=False)
         for (length, weight), only_with in moved.items():
             if length:
-                repaired.append(cut := self._repaired_cut(length, weight, only_with, repaired_earlier))
+                repaired.append(
+                    cut := self._repaired_cut(
+                        length, weight, only_with, repaired_earlier * (length >= self.repaired.wide)
+                    )
+                )
                 self._catch_up(cut, self._settled_pause(length, is_repaired=True), is_repaired=True)
         shared, system = self._shared_within(max(moved)[0]), self._system()
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
@@ -185,7 +189,8 @@ class Layouts:
             return _by_ttl(self.marked), _by_ttl(self._moved), max(self._unmoved(SHORT)[1], self._unmoved(LONG)[1])
         layout, repaired, (length, recurring) = self.as_sent, self.repaired, self._unmoved(SHORT)
         weights = {one: layout.ends[one] for one in (*layout.levels[-3:], self._head_length)} | {length: recurring}
-        moved = sorted({(repaired.wide, repaired.ends[repaired.wide]), self._moved(SHORT)})
+        shallow = (*repaired.levels[:1], repaired.wide)  # the second may take in a main customer's text
+        moved = sorted({self._moved(SHORT), *((one, repaired.ends[one]) for one in shallow)})
         recurring = min(recurring, layout.ends[layout.deep])
         return dict.fromkeys(sorted(weights.items()), NONE), dict.fromkeys(moved, NONE), recurring
 

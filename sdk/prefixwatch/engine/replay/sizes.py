@@ -79,10 +79,28 @@ class Sizes:
         shown = (usage.read or 0) + (usage.written or 0) if usage.last_entry == self._head.marked_end else 0
         if shown or not shortest < own < longest:
             memory.heads[key] = min(shortest, own), max(longest, own), shown or known
+        if self.tools and self._head.density > 1 and not call.last_turn:
+            self._guess_tools(memory)
+
+    def _guess_tools(self, memory: Memory) -> None:
+        """Tools that are mostly prose take fewer tokens than is usual, as first calls of two lengths show.
+
+        To count too many would promise too much of a breakpoint within the system prompt.
+        """
+        own, key = (self.end_weight - self.tools, self.total), self._head.tools_key ^ 1
+        shortest, longest, _ = memory.heads.get(key) or (own, own, 0)
+        (short_bytes, short_tokens), (long_bytes, long_tokens), _ = memory.heads[key] = (
+            min(shortest, own),
+            max(longest, own),
+            0,
+        )
+        if long_bytes - short_bytes >= _SMALLEST_SPREAD and long_tokens > short_tokens:
+            weight = short_tokens * (long_bytes - short_bytes) / (long_tokens - short_tokens) - short_bytes
+            memory.tool_scales[key] = min(1, max(1 / self._head.density, weight / self.tools))
 
     def settle(self, memory: Memory) -> None:
-        head = self._head
-        self._correction = correction = self.tools * (memory.tool_scales.get(head.tools_key, 1) - 1)
+        head, scales = self._head, memory.tool_scales
+        self._correction = correction = self.tools * (scales.get(head.tools_key, scales.get(head.tools_key ^ 1, 1)) - 1)
         if (known := memory.heads.get(head.loose_key)) and not self.usage.call.continues_state:
             if known is not head.learnt_from or correction != head.correction:
                 head.learn_from(known, correction)
