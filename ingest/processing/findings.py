@@ -75,7 +75,7 @@ class FindingBook:
                     row.set_status(Finding.Status.OPEN, self._now, reopened_after=row.status_changed_at)
             elif row.status == Finding.Status.FIXED:
                 fix = row.fixes.get(ended_at=None)
-                if not fix.fault.is_seldom_now and (returned_at := _return_of(fix, self._earliest[digest])):
+                if not fix.fault.is_seldom_now and (returned_at := return_of(fix, self._earliest[digest])):
                     reopen(row, fix, returned_at, self._now)
 
     def _follow_providers(self) -> None:
@@ -117,7 +117,7 @@ def is_being_replaced(fix: Fix, release: str, at: datetime) -> bool:
     return release in fix.fault.old_releases - {OTHER} and at <= fix.proved_at + ROLLING_DEPLOY
 
 
-def _return_of(fix: Fix, not_before: int = 0) -> datetime | None:
+def return_of(fix: Fix, not_before: int = 0) -> datetime | None:
     """The time of the first call that has a fixed finding, and does not owe that to a rolling deploy."""
     since = max(not_before, fix.fault.last_seen_micros + 1)
     calls = Call.objects.filter(finding_id=fix.finding_id, charted_micros__gte=since)

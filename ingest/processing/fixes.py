@@ -1,42 +1,31 @@
-"""Marks as fixed the findings that have had enough chances to show and have not, and reopens steps that are back."""
+"""Records the fixes that have been proved, ends those whose step is back, and drops those that never were one."""
 
-import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime, timedelta
-from functools import cache, partial
-from operator import attrgetter
+from datetime import datetime
+from functools import cache, cached_property, partial
 
-from django.db.models import Max
+from django.db.models import Max, Q
 from msgspec.structs import replace
 
-from ingest.dimensions import OTHER
-from ingest.models import Call, Finding, Fix, Project
+from ingest.dimensions import FINDING_LABELS, OTHER
+from ingest.models import Finding, Fix
 from ingest.models.packing import pack
 from ingest.processing import steps
-from ingest.processing.findings import is_being_replaced, reopen
+from ingest.processing.findings import is_being_replaced, reopen, return_of
+from ingest.processing.proofs import HOURLY_DAYS, Prover
 from ingest.storage import chances, ledgers
-from ingest.storage.chances import Sampled
 from ingest.storage.fixes import Place, place_of
-from prefixwatch.engine import (
-    BASELINE_HOURS,
-    History,
-    has_become_seldom,
-    has_cause,
-    has_had_its_chances,
-    has_merely_left,
-    with_strangers,
-)
+from ingest.storage.rollups import NOTHING
+from prefixwatch.engine import History, with_strangers, with_successors
 from prefixwatch.schema.causes import SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import Ledger
-from prefixwatch.times import HOUR_MICROS, from_micros, to_micros
+from prefixwatch.times import DAY_MICROS, HOUR_MICROS, from_micros, to_micros
 
-_DAYS, _HOURLY_DAYS = 30, 2
-_ALWAYS_CHECKED_UP_TO, _GROWTH = 1000, 1.25
-"""A finding that stays in doubt for longer than so many calls is checked each time that they have grown so much."""
-_MOSTLY = 0.8
-_SUCCESSION, _CALLS_BETWEEN = timedelta(days=1), 30
+_DAYS = 30
+_RECENT_MICROS = 4 * DAY_MICROS
+"""A service may be idle for a long weekend after a job has run."""
 _UNPROVED = (Finding.Status.OPEN, Finding.Status.RESOLVED)
 
 
@@ -44,30 +33,34 @@ class Review:
     """Of the agents that have calls in the hours just replayed. It only reads, until `save`."""
 
     def __init__(self, project_id: int, hours: Collection[int]) -> None:
-        self._project_id, self._end = project_id, max(hours) // 24 * 24 + 24
-        self._fixed: list[tuple[Place, Finding | None, Fault, int]] = []
+        self._project_id, end = project_id, max(hours) // 24 * 24 + 24
+        self._hours = range(min(min(hours) // 24 * 24, end - 24 * _DAYS), end)
+        self._replayed_from, self._is_import = min(hours) * HOUR_MICROS, max(hours) > min(hours) + 1
+        self._new: list[Fix] = []
         self._back: list[tuple[Fix, int]] = []
+        self._disproved: list[Fix] = []
         self._corrected: dict[Fix, Fault] = {}
-        self._replayed_from = min(hours) * HOUR_MICROS
         self._checked: dict[int, int] = {}
         self._calls = chances.LedgerCalls(project_id)
-        self._start = min(min(hours) // 24 * 24, self._end - 24 * _DAYS)
-        recently = self._end - 24 * _HOURLY_DAYS
-        by_place: defaultdict[Place, list[Ledger]] = defaultdict(list)
-        for ledger in ledgers.read([project_id], [(24, self._start, recently), (1, recently, self._end)])[project_id]:
-            by_place[place_of(ledger)].append(ledger)
         findings = defaultdict(list)
         for finding in Finding.objects.filter(project_id=project_id).annotate(reopened_at=Max("fixes__ended_at")):
             findings[place_of(finding)].append(finding)
-        holding = Fix.objects.filter(project_id=project_id, ended_at=None).select_related("finding")
-        self._holding = {fix.finding_id: fix for fix in holding}
-        for place, own in by_place.items():
-            if OTHER not in place and max(one.last_micros for one in own) >= self._replayed_from:
-                self._review(place, History(own), findings[place])
+        is_recent = Q(ended_at=None) | Q(ended_at__gt=from_micros(self._replayed_from - _RECENT_MICROS))
+        self._fixes = defaultdict(list)
+        for fix in Fix.objects.filter(is_recent, project_id=project_id).select_related("finding"):
+            self._fixes[fix.finding_id].append(fix)
+        for place, history in self._read(end - 24 * HOURLY_DAYS).items():
+            if OTHER not in place and history.since(self._replayed_from - 1):
+                self._review(place, history, findings[place])
 
     @property
     def has_corrections(self) -> bool:
         return bool(self._corrected)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """The calls that have ended a fix may go on to prove the next."""
+        return self._is_import and bool(self._back)
 
     def save(self, now: datetime) -> None:
         for pk, calls in self._checked.items():
@@ -78,45 +71,104 @@ class Review:
         for fix, micros in self._back:
             if row := locked.filter(pk=fix.finding_id, status=Finding.Status.FIXED).first():
                 reopen(row, fix, from_micros(micros), now)
-        for place, read, fault, proved_micros in self._fixed:
-            pk = read.pk if read else steps.add_finding(self._project_id, place, fault, now)
-            row = locked.filter(pk=pk, status__in=_UNPROVED).first()
-            if row is None or (read and read.status_changed_at != row.status_changed_at):  # someone has just decided
-                continue
-            row.faulty_releases = list(fault.releases)
+        for fix in self._disproved:
+            if not fix.ended_at and (row := locked.filter(pk=fix.finding_id, status=Finding.Status.FIXED).first()):
+                row.set_status(Finding.Status.OPEN, now)
+            Finding.objects.filter(pk=fix.finding_id, reopened_after=fix.fixed_at).update(reopened_after=None)
+            fix.delete()
+        for fix in self._new:
+            self._add(fix, now)
+
+    def _add(self, fix: Fix, now: datetime) -> None:
+        read = fix.finding
+        if not read.pk:
+            read.pk, read.status_changed_at = steps.add_finding(self._project_id, place_of(read), fix.fault, now), now
+        row = Finding.objects.select_for_update().filter(pk=read.pk, status__in=_UNPROVED).first()
+        if row is None or read.status_changed_at != row.status_changed_at:  # someone has just decided
+            return
+        if not fix.ended_at:
+            row.faulty_releases = list(fix.fault.releases)
             row.set_status(Finding.Status.FIXED, now)
             if row.kind == Finding.Kind.OPPORTUNITY:
-                steps.see_last(row, fault)
-            Fix.objects.create(
-                project_id=self._project_id,
-                finding=row,
-                proved_at=from_micros(proved_micros),
-                verified_at=now,
-                **_columns(fault),
-            )
+                steps.see_last(row, fix.fault)
+        elif row.status == Finding.Status.OPEN:
+            row.set_status(row.status, row.status_changed_at, reopened_after=fix.fixed_at)
+        fix.finding, fix.verified_at = row, now
+        fix.save()
+
+    def _read(self, hourly_from: int) -> dict[Place, History]:
+        stretches = [(24, self._hours.start, hourly_from), (1, hourly_from, self._hours.stop)]
+        by_place: defaultdict[Place, list[Ledger]] = defaultdict(list)
+        for ledger in ledgers.read([self._project_id], stretches)[self._project_id]:
+            by_place[place_of(ledger)].append(ledger)
+        return {place: History(own) for place, own in by_place.items()}
+
+    @cached_property
+    def _hourly(self) -> dict[Place, History]:
+        """A day's ledger may hide a fix that was undone within the day."""
+        day, end = self._replayed_from // DAY_MICROS * 24, self._hours.stop
+        return self._read(max(day - 24 * HOURLY_DAYS, end - 24 * _DAYS))
 
     def _review(self, place: Place, history: History, findings: Sequence[Finding]) -> None:
         latest = max(one.last_micros for one in history.ledgers)
         history_of = cache(partial(history.without_bystanders, calls=self._calls))
-        for finding in findings:
-            if fix := self._holding.get(finding.pk):
-                self._back += [(fix, micros) for micros in _returns(fix, history)][:1]
-                self._set_strangers_aside(fix, history)
-                if self._replayed_from <= fix.fault.fixed_micros:
-                    self._correct(fix, self._fault(place, history_of(finding.cause), finding, findings))
-            elif finding.status in _UNPROVED and (
-                fault := self._fault(place, history_of(finding.cause), finding, findings)
-            ):
-                self._fixed.append((place, finding, fault, latest))
-        for cause in history.causes - {finding.cause for finding in findings}:
-            if fault := self._fixed_step(place, history_of(cause), cause, 0):
-                self._fixed.append((place, None, fault, latest))
+        prover = Prover(self._project_id, place, self._hours, self._calls)
+        labels = dict(zip(FINDING_LABELS, place, strict=True), kind=Finding.Kind.OPPORTUNITY)
+        causes = (self._hourly[place] if self._is_import else history).causes | history.causes
+        unknown = [Finding(cause=cause, **labels) for cause in sorted(causes - {one.cause for one in findings})]
+        for finding in [*findings, *unknown]:
+            reopened_at = getattr(finding, "reopened_at", None)
+            not_before = to_micros(reopened_at) if reopened_at else 0
+            for fix in self._fixes[finding.pk]:
+                if self._is_disproved(fix, history):
+                    self._disproved.append(fix)
+                elif not fix.ended_at:
+                    self._back += [(fix, micros) for micros in _returns(fix, history)][:1]
+                    self._update_bystanders(fix, history)
+                    if self._replayed_from <= fix.fault.fixed_micros:
+                        self._correct(fix, prover.fault(history_of(finding.cause), finding, findings, not_before))
+            if finding.status in _UNPROVED:
+                not_before = self._add_undone(finding, findings, not_before) if self._is_import else not_before
+                if fault := prover.fault(history_of(finding.cause), finding, findings, not_before):
+                    self._new.append(self._fix(finding, fault, latest))
+        self._checked |= prover.checked
 
-    def _set_strangers_aside(self, fix: Fix, history: History) -> None:
+    def _add_undone(self, finding: Finding, others: Sequence[Finding], not_before: int) -> int:
+        """Finds the fixes that these calls would have proved and ended, had they come live. Returns the last end."""
+        place, fix = place_of(finding), None
+        history = self._hourly[place]
+        showing = _showing(finding, history)
+        for start, end in history.comebacks(showing, max(not_before, self._replayed_from)):
+            last = max(one.last_micros for one in showing if one.first_micros < start)
+            prover = Prover(self._project_id, place, self._hours, self._calls, start)
+            if not fix and (fault := prover.past_fault(finding, others, last, not_before)):
+                fix = self._fix(finding, fault, max(fault.dated_micros, fault.last_seen_micros))
+            if fix and (ended := _end_of(fix, History([one for one in history.ledgers if one.first_micros <= end]))):
+                if not history.disproves(fix.fault, self._calls):
+                    fix.ended_at, not_before = from_micros(ended), ended
+                    self._new.append(fix)
+                fix = None
+        return not_before
+
+    def _fix(self, finding: Finding, fault: Fault, proved_micros: int) -> Fix:
+        return Fix(
+            project_id=self._project_id, finding=finding, proved_at=from_micros(proved_micros), **_columns(fault)
+        )
+
+    def _is_disproved(self, fix: Fix, history: History) -> bool:
+        news = history.since(max(to_micros(fix.proved_at), self._replayed_from - _RECENT_MICROS))
+        return any(one.release in fix.fault.old_releases for one in news) and history.disproves(fix.fault, self._calls)
+
+    def _update_bystanders(self, fix: Fix, history: History) -> None:
         """Another program goes on being deployed after the fix, and saves nothing by it."""
         known, active = fix.fault, {one.release for one in history.since(self._replayed_from - 1)}
         new = [one for one in history.ledgers if one.release in active and one.release not in known.releases]
-        if (bystanders := with_strangers(known.bystanders, new, self._calls)) != known.bystanders:
+        bystanders = with_strangers(known.bystanders, new, self._calls)
+        if known.fixed_in in (bystanders.all_but or ()):
+            # A release that is first seen on the earliest day may be older.
+            since = max(known.baseline[0].first_micros, self._hours.start * HOUR_MICROS + DAY_MICROS)
+            bystanders = with_successors(bystanders, known.releases, history.ledgers, since)
+        if bystanders != known.bystanders:
             self._corrected[fix] = replace(known, bystanders=bystanders)
 
     def _correct(self, fix: Fix, anew: Fault | None) -> None:
@@ -127,115 +179,6 @@ class Review:
             or (anew.last_seen_micros <= known.fixed_micros == anew.fixed_micros and anew.calls > known.calls)
         ):
             self._corrected[fix] = anew
-
-    def _fault(self, place: Place, history: History, finding: Finding, others: Sequence[Finding]) -> Fault | None:
-        reopened_at = finding.reopened_at  # type: ignore[attr-defined]
-        went_on_until = _end_of_successors(finding, others, history)
-        not_before = max(to_micros(reopened_at) if reopened_at else 0, went_on_until)
-        if finding.kind == Finding.Kind.OPPORTUNITY:
-            fault = self._fixed_step(place, history, finding.cause, not_before)
-        else:
-            fault = self._fixed_loss(place, history, finding, not_before)
-            if not fault and finding.cause in SELDOM_CAUSES:
-                fault = self._made_seldom(place, history, finding, not_before)
-        if fault and went_on_until:  # the saving is its last successor's
-            fault = replace(fault, portion=0, promised_usd=0)
-        return fault and fault.not_fixed_before(not_before)
-
-    def _fixed_step(self, place: Place, history: History, cause: str, not_before: int) -> Fault | None:
-        if not (rough := history.fixed_step(cause, not_before)):
-            return None
-        history = self._by_hour(place, cause, rough.last_seen_micros)
-        fault = history.fixed_step(cause, not_before)
-        return None if fault and self._has_merely_left(history, fault) else fault
-
-    def _has_merely_left(self, history: History, fault: Fault) -> bool:
-        first, last = min(one.first_micros for one in fault.baseline), fault.last_seen_micros
-        first_half = range(first, (first + last) // 2 + 1)  # its fix may roll out in the second
-        before = chances.first_calls(Project.objects.get(pk=self._project_id), fault.baseline, first_half)
-        after = chances.tags_of_some(self._project_id, history.since(last), range(last + 1, sys.maxsize))
-        return has_merely_left(fault.cause, before, after)
-
-    def _made_seldom(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
-        if not (fault := self._fixed_step(place, history, finding.cause, not_before)):
-            return None
-        last, quiet_since = fault.last_seen_micros, max(fault.last_seen_micros, not_before)
-        before = chances.sample(finding, history.baseline(fault.releases, 0, last), range(last + 1))
-        after = chances.sample(finding, history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
-        is_seldom = has_become_seldom([one.call for one in before], [one.call for one in after])
-        return replace(fault, is_seldom_now=True) if is_seldom else None
-
-    def _fixed_loss(self, place: Place, history: History, finding: Finding, not_before: int) -> Fault | None:
-        last = to_micros(finding.last_seen)
-        quiet_since, checked = max(last, not_before), finding.calls_when_checked
-        calls = round(history.calls_since(quiet_since))
-        if not calls or (_ALWAYS_CHECKED_UP_TO < checked <= calls < _GROWTH * checked):
-            return None
-        if max(calls, checked) > _ALWAYS_CHECKED_UP_TO:
-            self._checked[finding.pk] = calls
-        if chances.is_too_rare(finding):
-            return None
-        after = chances.sample(finding, history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
-        scale = max(1, calls / len(after)) if after and calls > _ALWAYS_CHECKED_UP_TO else 1
-        if hidden := [one for one in after if one.call.shows]:
-            last = quiet_since = hidden[-1].micros
-            after, scale = [one for one in after if one.micros > last], 1
-        if not after:
-            return None
-        sightings = Call.objects.filter(finding=finding).order_by("-charted_micros")
-        releases = {own for _, own, other in chances.with_releases_compared(sightings) if own == other}
-        releases |= {release for release, count in Counter(one.release for one in hidden).items() if count > 1}
-        earlier = chances.sample(finding, history.baseline(releases, 0, last), range(last + 1))
-        earlier, after = _under_its_tags(finding, earlier, after)
-        before = [one.call for one in earlier]
-        if not has_had_its_chances(before, [one.call for one in after], scale):
-            return None
-        history = self._by_hour(place, finding.cause, last)
-        first = min(to_micros(finding.first_seen), next(one.micros for one in earlier if one.call.shows))
-        baseline = history.baseline(releases, first, last)
-        if not (baseline and history.outlasts_gaps(baseline, lambda one: has_cause(one, finding.cause), quiet_since)):
-            return None
-        in_place = has_had_its_chances(before, [one.call for one in after if one.release in releases], scale)
-        fault = history.fault(finding.cause, baseline, last, in_place=in_place, portion=_portion(finding, baseline))
-        later = sum(chances.count_after(self._project_id, one, last) for one in baseline if one.last_micros > last)
-        return replace(fault, later_calls=later) if in_place else fault
-
-    def _by_hour(self, place: Place, cause: str, last_seen_micros: int) -> History:
-        """A day's ledger may hold calls from both sides of a fix."""
-        day = last_seen_micros // HOUR_MICROS // 24 * 24
-        start, end = day - BASELINE_HOURS, min(day + 48, self._end)
-        stretches = [(24, self._start, start), (1, start, end), (24, end, self._end)]
-        found = ledgers.read([self._project_id], stretches)[self._project_id]
-        return History([one for one in found if place_of(one) == place]).without_bystanders(cause, self._calls)
-
-
-def _end_of_successors(finding: Finding, others: Sequence[Finding], history: History) -> int:
-    """Its cause may have gone on under another subject as it ended under this one, as when a tool is renamed."""
-    end = finding.last_seen
-    for other in sorted((one for one in others if one.cause == finding.cause), key=attrgetter("first_seen")):
-        if _midway(finding) < other.first_seen <= end + _SUCCESSION and _midway(other) > finding.last_seen:
-            between = history.calls_since(to_micros(end)) - history.calls_since(to_micros(other.first_seen))
-            end = max(end, other.last_seen) if between < _CALLS_BETWEEN else end
-    return to_micros(end) if end > finding.last_seen else 0
-
-
-def _midway(finding: Finding) -> datetime:
-    return finding.first_seen + (finding.last_seen - finding.first_seen) / 2
-
-
-def _under_its_tags(
-    finding: Finding, earlier: list[Sampled], after: list[Sampled]
-) -> tuple[list[Sampled], list[Sampled]]:
-    """A fault that one customer's calls had, while others' ran beside them, is not fixed when that customer leaves."""
-    first, midway = (
-        to_micros(finding.first_seen),
-        to_micros(_midway(finding)),
-    )  # its fix may roll out in the second half
-    own = chances.sets_with_its_tags(finding, {one.tag_set for one in (*earlier, *after)})
-    during = [one.tag_set in own for one in earlier if first <= one.micros <= midway]
-    if sum(during) >= _MOSTLY * len(during):  # such a tag may as well name the version that had it
-        return earlier, after
-    return [one for one in earlier if one.tag_set in own], [one for one in after if one.tag_set in own]
 
 
 def _columns(fault: Fault) -> dict[str, object]:
@@ -255,10 +198,17 @@ def _returns(fix: Fix, history: History) -> Iterator[int]:
         yield micros
 
 
-def _portion(finding: Finding, baseline: Sequence[Ledger]) -> float:
-    """Of what all the findings with its cause lost."""
-    if not (finding.subject and (lost := sum(one.lost_usd.get(finding.cause, 0) for one in baseline))):
-        return 1
-    hours, releases = {one.hour for one in baseline}, {one.release for one in baseline}
-    rollups = finding.rollups.filter(by_capability=False, span=1, hour__in=hours, series__release__in=releases)
-    return min(1, sum(rollups.values_list("usd", flat=True)) / lost)
+def _end_of(fix: Fix, history: History) -> int | None:
+    """For one that is proved only after the calls that ended it have been stored."""
+    is_loss = fix.finding.kind != Finding.Kind.OPPORTUNITY and not fix.fault.is_seldom_now
+    sighted = [to_micros(at) for at in [is_loss and return_of(fix)] if at]
+    ended = min([*_returns(fix, history), *sighted], default=None)
+    return ended if ended and history.since(ended - 1) else None
+
+
+def _showing(finding: Finding, history: History) -> list[Ledger]:
+    if finding.kind == Finding.Kind.OPPORTUNITY or finding.cause in SELDOM_CAUSES:
+        return history.showing(finding.cause)
+    rollups = finding.rollups.filter(by_capability=False, span=1, calls__gt=NOTHING)
+    seen = set(rollups.values_list("hour", "series__release"))
+    return [one for one in history.ledgers if (one.hour, one.release) in seen]

@@ -75,10 +75,12 @@ def replay_some(progress: Progress, now: datetime) -> None:
             return
     replayed_books = LedgerBook.objects.filter(project_id=progress.project_id, counted_below=progress.replayed_below)
     hours = list(replayed_books.values_list("hour", flat=True))
-    if hours:  # first, since plans leave out what is fixed
+    for _ in range(2 if hours else 0):  # first, since plans leave out what is fixed
         review = fixes.Review(progress.project_id, hours)
         with commit(progress, ledgers_version=progress.ledgers_version + review.has_corrections):
             review.save(now)
+        if not review.is_incomplete:
+            break
     found = steps.find(progress.project_id, hours) if hours else []
     longest = _LONGEST_SMALL_REST if progress.analysed <= _SMALL_PROJECT else _LONGEST_REST
     crowding = pacing.crowding(now)

@@ -17,6 +17,7 @@ from ingest.storage.archive import StoredCalls
 from prefixwatch.engine import FEWEST_AFFECTED, Judged, SeenCall, pieces_of
 from prefixwatch.schema.ledger import Ledger
 from prefixwatch.schema.result import Result
+from prefixwatch.times import to_micros
 
 _SAMPLE, _MOST_LEDGERS, _MOST_COMPARED, _MOST_REPLAYED, _MOST_PROMPTS = 3000, 100, 300, 2000, 40
 _labels = attrgetter(*SERIES_LABELS)
@@ -67,6 +68,12 @@ def tags_of_some(project_id: int, ledgers: Sequence[Ledger], times: range) -> li
     return [view_result(packed).tags for rows in found for packed in rows.values_list("packed_result", flat=True)]
 
 
+def latest_sightings(finding: Finding) -> QuerySet[Call]:
+    """Up to its `last_seen`, which is set back to judge it as it once stood."""
+    calls = Call.objects.filter(finding=finding, charted_micros__lte=to_micros(finding.last_seen))
+    return calls.order_by("-charted_micros")
+
+
 def is_too_rare(finding: Finding) -> bool:
     """Spares the samples. Only a finding with no subject may also show in calls that have another."""
     threads = Call.objects.filter(finding=finding).values_list("thread", flat=True)[:_SAMPLE]
@@ -77,7 +84,7 @@ def sets_with_its_tags(finding: Finding, tag_sets: set[int | None]) -> set[int |
     """Those that have every tag which the finding's latest calls all have."""
     if not any(tag_sets):
         return tag_sets
-    latest = Call.objects.filter(finding=finding).order_by("-charted_micros").values_list("packed_result", flat=True)
+    latest = latest_sightings(finding).values_list("packed_result", flat=True)
     each = [set(view_result(packed).tags.items()) for packed in latest[:_MOST_COMPARED]]
     query = "SELECT tag_set FROM ingest_tagsetmember WHERE project_id = %s AND tag_id = %s AND tag_set"
     for key, value in set.intersection(*each) if each else ():

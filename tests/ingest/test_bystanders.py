@@ -6,7 +6,17 @@ from itertools import groupby
 import pytest
 from pytest import approx
 
-from tests.ingest.test_fix_stories import OTHERS, SLOW, at_once, either_fault, lasting, outcome
+from tests.ingest.test_fix_stories import (
+    CLOCK,
+    OTHERS,
+    SLOW,
+    UNMARKED,
+    VARYING,
+    at_once,
+    either_fault,
+    lasting,
+    outcome,
+)
 from tests.replay.reference import LONG
 from tests.support.fixes import HEALTHY
 from tests.support.story import story
@@ -51,8 +61,9 @@ def test_new_releases_of_the_job_do_and_save_nothing_on_the_service(project, fau
 @either_fault
 def test_a_straggler_of_an_older_release_does_not_hide_the_fix(project, faulty):
     def ending_with(last):
-        straggler = lasting(replace(HEALTHY, system=7500), 7, 4), "v1", 0
-        return story(straggler, (lasting(faulty, 2, 24), "v2", 1.01), (lasting(last, 3, 24), "v3", 4.01))
+        old = replace(HEALTHY, system=7500)
+        replaced = (lasting(old, 1, 24), "v1", 0), (lasting(old, 6, 4), "v1", 1)
+        return story(*replaced, (lasting(faulty, 2, 24), "v2", 1.01), (lasting(last, 3, 24), "v3", 4.01))
 
     (sent, bills), (_, with_fault) = ending_with(HEALTHY), ending_with(faulty)
     fixed, realised, _ = outcome(project, at_once(sent))
@@ -104,3 +115,54 @@ def test_a_nightly_job_is_fixed_by_its_own_release_beside_a_busier_service(proje
     sent, _ = story((lasting(WEB, 104, 4), "web-7", 0), *nights)
     assert outcome(project, at_once(sent))[0]
     assert project.fixes.get().release == "job-2"
+
+
+def phase(workload, release, start, hours, hourly):
+    """Of a story that began two weeks ago."""
+    return lasting(workload, hours, hourly), release, start - 14 * 24
+
+
+def night(workload, release, day):
+    return phase(workload, release, 24 * day + 1.01, 1, 12)
+
+
+FIRST_RUNS = {
+    "deployed after it": (CLOCK, 0, phase(HEALTHY, "web-7", 0, 3, 4), phase(HEALTHY, "web-8", 3, 4, 4)),
+    "deployed during it": (UNMARKED, 0, phase(HEALTHY, "web-7", 0, 1.5, 6), phase(HEALTHY, "web-8", 1.5, 3, 6)),
+    "seeming to share it": (VARYING, 0, phase(HEALTHY, "web-7", 0, 4, 3), phase(HEALTHY, "web-8", 4, 4, 3)),
+    "idle at night": (UNMARKED, 2, *(phase(HEALTHY, "web-7", 24 * day + 9, 1, 8) for day in range(3))),
+}
+
+
+@pytest.mark.parametrize("service", FIRST_RUNS)
+def test_the_first_run_of_a_job_is_not_fixed_by_a_service_with_its_prompt(project, service):
+    faulty, day, *phases = FIRST_RUNS[service]
+    sent, _ = story(*phases, night(faulty, "job", day))
+    assert outcome(project, at_once(sent))[:2] == ([], 0)
+
+
+def test_such_a_job_is_fixed_by_a_release_that_leaves_the_service_running_and_saves_on_no_other(project):
+    def ending_with(job):
+        service = phase(HEALTHY, "web-7", 0, 56, 0.25), phase(HEALTHY, "web-8", 56, 2, 4)
+        return story(*service, night(CLOCK, "job-1", 0), night(job, "job-2", 1))
+
+    (sent, bills), (_, with_fault) = ending_with(HEALTHY), ending_with(CLOCK)
+    assert outcome(project, at_once(sent))[1] == approx(with_fault[-1] - bills[-1], rel=0.05)
+    assert project.fixes.get().release == "job-2"
+
+
+def test_a_withdrawn_canary_is_fixed_once_a_weekly_job_would_have_run_again_and_saves_nothing(project):
+    main = [phase(HEALTHY, "v1", 24 * day, 3, 4) for day in (0, 7, 9)]
+    sent, _ = story(phase(UNMARKED, "v2", 1, 1, 6), *main)
+    assert outcome(project, at_once(sent[:3]))[:2] == ([], 0)
+    assert outcome(project, sent[3])[:2] == (["no_breakpoint"], 0)
+
+
+@either_way
+def test_a_fix_is_dropped_when_the_faulty_release_turns_out_to_be_a_job(project, live):
+    """Seen before the service, the job's first run looks like a release that is being replaced."""
+    service = [phase(HEALTHY, "web", start, 3, 4) for start in (1.2, 12, 24)]
+    sent, _ = story(night(CLOCK, "job", 0), *service, night(CLOCK, "job", 1))
+    if live:
+        assert outcome(project, at_once(sent[:3]))[1] > 0
+    assert outcome(project, at_once(sent))[:2] == ([], 0) and not project.fixes.exists()

@@ -268,9 +268,21 @@ def test_another_tool_that_breaks_hours_later_does_not_undo_a_fix(project, live)
     (sent, bills), (_, with_fault) = run(2), run(99)
     fixed, realised, _ = outcome(project, *(sent if live else [at_once(sent)]))
     saved = sum(with_fault) - sum(bills)
-    assert fixed == ["tools.volatile"]
-    # An import cannot record a fix that has been undone by its end, here that of the drift, and so gives less.
-    assert realised == approx(saved, rel=0.15) if live else 0.75 * saved < realised <= saved
+    assert (fixed, realised) == (["tools.volatile"], approx(saved, rel=0.15))
+
+
+@pytest.mark.parametrize(
+    ("faulty", "releases"),
+    [(CLOCK, "v1 v2 v1 v2"), (UNMARKED, "v1 v2 v3 v4"), (VARYING, "   ")],
+    ids=["rolled back", "lost again", "unlabelled"],
+)
+def test_an_import_keeps_what_a_fix_saved_until_it_was_undone(project, faulty, releases):
+    def with_fixes(mended):
+        return story(*zip([faulty, mended] * 2, releases.split(" "), [0, 2, 4, 6], strict=True))
+
+    (sent, bills), (_, with_fault) = (with_fixes(replace(one, conversations=20)) for one in (HEALTHY, faulty))
+    assert outcome(project, at_once(sent))[1] == approx(sum(with_fault) - sum(bills), rel=0.05)
+    assert [bool(fix.ended_at) for fix in project.fixes.exclude(finding__cause="expired")] == [True, False]
 
 
 @either_fault

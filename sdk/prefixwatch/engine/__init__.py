@@ -37,6 +37,7 @@ from prefixwatch.engine.replay import (
     replay_calls,
     replay_stretch,
     with_strangers,
+    with_successors,
 )
 from prefixwatch.engine.repricing import reprice
 from prefixwatch.engine.waits import MOST_MISSES, Delay, Wait, delay_of, hit_wait, missed_wait

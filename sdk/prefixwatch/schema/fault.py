@@ -15,8 +15,12 @@ class Bystanders(Struct, frozen=True):
     """The pieces that recurred in the faulty prompts, if a program with other prompts ran beside them."""
     strangers: tuple[str, ...] = ()
     """The releases whose prompts are unlike that, also those that came later."""
+    all_but: tuple[str, ...] | None = None
+    """If a job or a canary had the fault beside a like program: the releases that are known not to be that one's."""
 
     def __contains__(self, ledger: Ledger) -> bool:
+        if self.all_but is not None and ledger.release not in self.all_but:
+            return True
         return ledger.model in self.models or ledger.release in self.releases or ledger.release in self.strangers
 
 

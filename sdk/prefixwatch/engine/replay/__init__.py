@@ -2,10 +2,10 @@
 
 `stretches` replays calls into ledgers, which hold their bill under every repair and policy. `planner` picks from those.
 `fixes` finds the steps that have been carried out, unless `departures` objects, and `realised` what they have saved.
-`bystanders` finds the calls that have no part in either.
+`bystanders` finds the calls that have no part in either, and `succession` which release took whose place.
 """
 
-from prefixwatch.engine.replay.bystanders import pieces_of, with_strangers
+from prefixwatch.engine.replay.bystanders import pieces_of, with_strangers, with_successors
 from prefixwatch.engine.replay.departures import has_merely_left
 from prefixwatch.engine.replay.fixes import BASELINE_HOURS, History, has_cause
 from prefixwatch.engine.replay.memory import Memory
@@ -31,4 +31,5 @@ __all__ = [
     "replay_calls",
     "replay_stretch",
     "with_strangers",
+    "with_successors",
 ]

@@ -8,17 +8,15 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from prefixwatch.engine.replay.merging import merged
+from prefixwatch.engine.replay.succession import CallTimes, ran_as_extra, ran_beside, successors
 from prefixwatch.schema.fault import Bystanders
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Fingerprint
 from prefixwatch.schema.ledger import Ledger
 
-_MOST_PROBES, _FEWEST_EXPECTED = 9, 5
 _RECURRING, _ALIKE = 0.1, 2 / 3
 
 
-class Calls(Protocol):
-    def has_any(self, ledger: Ledger, times: range) -> bool: ...
-
+class Calls(CallTimes, Protocol):
     def prompts(self, ledger: Ledger) -> Sequence[frozenset[int]]:
         """The `pieces_of` one call from each of its latest conversations."""
 
@@ -37,18 +35,28 @@ def bystanders_of(faulty: Sequence[Ledger], ledgers: Sequence[Ledger], calls: Ca
 
     def alongside(label: str, values: set[str], among: Sequence[Ledger]) -> tuple[str, ...]:
         own = {value: [one for one in among if getattr(one, label) == value] for value in sorted(values)}
-        return tuple(value for value, its in own.items() if _ran_beside(faulty, its, calls))
+        return tuple(value for value, its in own.items() if ran_beside(faulty, its, calls))
 
     releases, start = {one.release for one in faulty}, faulty[0].first_micros
     same = [one for one in ledgers if one.release in releases]
-    others = [one for one in ledgers if one.release not in releases and one.last_micros >= start]
+    rest = [one for one in ledgers if one.release not in releases]
+    others = [one for one in rest if one.last_micros >= start]
     models = {one.model for one in same} - {one.model for one in faulty}
     older = {one.release for one in ledgers if one.first_micros < start}  # one that began later may be the fix
     found = Bystanders(alongside("model", models, same), alongside("release", older, others))
-    if not _ran_beside(faulty, others, calls):
+    last = max(one.last_micros for one in faulty)
+    until_then = [one for one in same if one.first_micros <= last]
+
+    def ran_with(some: Sequence[Ledger]) -> bool:
+        return ran_beside(faulty, some, calls) or ran_as_extra(until_then, some, calls)
+
+    if not ran_with(rest):
         return found
     apart = with_strangers(replace(found, prompt=_recurring(faulty, calls)), others, calls)
-    return apart if _ran_beside(faulty, [one for one in others if one.release in apart.strangers], calls) else found
+    found = apart if ran_with([one for one in rest if one.release in apart.strangers]) else found
+    if not ran_as_extra(until_then, _alike(found, rest), calls):
+        return found
+    return with_successors(found, releases, ledgers, start)
 
 
 def with_strangers(bystanders: Bystanders, ledgers: Sequence[Ledger], calls: Calls) -> Bystanders:
@@ -65,29 +73,17 @@ def with_strangers(bystanders: Bystanders, ledgers: Sequence[Ledger], calls: Cal
     return replace(bystanders, strangers=tuple(sorted(strangers)))
 
 
-def share_after(ledger: Ledger, micros: int) -> float:
-    """Of its calls, if they came evenly."""
-    if not ledger.first_micros <= micros < ledger.last_micros:
-        return ledger.first_micros > micros
-    return (ledger.last_micros - micros) / (ledger.last_micros - ledger.first_micros)
+def with_successors(
+    bystanders: Bystanders, faulty: Collection[str], ledgers: Sequence[Ledger], since_micros: int
+) -> Bystanders:
+    """Judges anew which of the releases that came after that time follow these, which were a job's or a canary's."""
+    judged = successors([one for one in _alike(bystanders, ledgers) if one.release not in faulty], since_micros)
+    own = dict.fromkeys([*faulty, *(bystanders.all_but or ())], True) | judged
+    return replace(bystanders, all_but=tuple(sorted(release for release, is_own in own.items() if is_own)))
 
 
-def _ran_beside(faulty: Sequence[Ledger], others: Collection[Ledger], calls: Calls) -> bool:
-    """Whether the others' calls went on in the middle of most of the faulty ledgers."""
-    middles = [
-        range(one.first_micros + quarter, one.last_micros - quarter + 1)
-        for one in faulty[:: len(faulty) // _MOST_PROBES + 1]
-        for quarter in [(one.last_micros - one.first_micros) // 4]
-    ]
-
-    def goes_on(ledger: Ledger, times: range) -> bool:
-        """A ledger also spans a pause, such as that between a deploy and its rollback. A sparse one cannot show it."""
-        if ledger.last_micros < times.start or ledger.first_micros >= times.stop:
-            return False
-        expected = ledger.calls * (share_after(ledger, times.start) - share_after(ledger, times.stop))
-        return expected < _FEWEST_EXPECTED or calls.has_any(ledger, times)
-
-    return 2 * sum(any(goes_on(one, times) for one in others) for times in middles) > len(middles)
+def _alike(bystanders: Bystanders, ledgers: Sequence[Ledger]) -> list[Ledger]:
+    return [one for one in ledgers if one.release not in bystanders.strangers]
 
 
 def _recurring(ledgers: Sequence[Ledger], calls: Calls) -> frozenset[int]:

@@ -10,31 +10,40 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from prefixwatch.engine.chances import are_enough, outlasts, outlasts_gaps
-from prefixwatch.engine.replay.bystanders import Calls, bystanders_of, share_after
+from prefixwatch.engine.replay.bystanders import Calls, bystanders_of
 from prefixwatch.engine.replay.choices import STRAY, WORTHWHILE, Account, choose
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
 from prefixwatch.engine.replay.realised import Counterfactual, exposure, weight_of
+from prefixwatch.engine.replay.succession import comes_with_another, count_calls, ran_as_extra, share_after
 from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES, TTL_CAUSES
 from prefixwatch.schema.fault import Bystanders, Fault
-from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, PAUSE_LIMITS, POLICIES, Ledger
+from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, PAUSE_LIMITS, POLICIES, Ledger, Policy
 from prefixwatch.times import HOUR_MICROS
 
 BASELINE_HOURS = 7 * 24
 REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _MOSTLY = 0.8
-_MOST_ERAS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 6, 5, 30
+_MOST_COMEBACKS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 8, 5, 30
 _NOBODY = Bystanders()
+_WITHDRAWN_AFTER_MICROS = 8 * 24 * HOUR_MICROS
+"""By then a weekly job has run again."""
 
 
 class History:
     """The ledgers of one environment, agent and provider."""
 
-    def __init__(self, ledgers: Sequence[Ledger], bystanders: Bystanders = _NOBODY) -> None:
+    def __init__(
+        self, ledgers: Sequence[Ledger], bystanders: Bystanders = _NOBODY, *, is_withdrawn: bool = False
+    ) -> None:
+        """`is_withdrawn`: a job or a canary is gone, which the like program's calls prove though they save nothing."""
         self._with_bystanders = ledgers
-        self.ledgers = sorted((one for one in ledgers if one not in bystanders), key=attrgetter("first_micros"))
+        left_out = replace(bystanders, releases=(), all_but=None) if is_withdrawn else bystanders
+        self.ledgers = sorted((one for one in ledgers if one not in left_out), key=attrgetter("first_micros"))
         self._bystanders = bystanders
+        self.extra_until: int | None = None
+        """When the fault last showed, if it was a job's or a canary's."""
 
     @property
     def causes(self) -> set[str]:
@@ -44,11 +53,15 @@ class History:
 
     def without_bystanders(self, cause: str, calls: Calls) -> "History":
         """The calls by which a fix of this cause is proved."""
-        faulty = (
-            self._showing(cause) if cause in POLICY_CAUSES else [one for one in self.ledgers if has_cause(one, cause)]
-        )
-        found = bystanders_of(faulty, self.ledgers, calls) if faulty else self._bystanders
-        return History(self.ledgers, found) if found != self._bystanders else self
+        is_step = cause in POLICY_CAUSES or cause == "varying_first"
+        faulty = self.showing(cause) if is_step else [one for one in self.ledgers if has_cause(one, cause)]
+        if not faulty or (found := bystanders_of(faulty, self.ledgers, calls)) == self._bystanders:
+            return self
+        own = History(self.ledgers, found)
+        if found.all_but and self.since(max(one.last_micros for one in own.ledgers) + _WITHDRAWN_AFTER_MICROS):
+            own = History(self.ledgers, found, is_withdrawn=True)
+        own.extra_until = max(one.last_micros for one in faulty) if found.all_but else None
+        return own
 
     def since(self, micros: int) -> list[Ledger]:
         return [ledger for ledger in self.ledgers if ledger.last_micros > micros]
@@ -63,7 +76,7 @@ class History:
             hours[ledger.release][ledger.hour].append(ledger)
         quiet, whole = self.calls_since(last_micros), History(self._with_bystanders)
         return all(
-            outlasts_gaps(((any(map(shows, hour)), _calls(hour)) for hour in own.values()), quiet)
+            outlasts_gaps(((any(map(shows, hour)), count_calls(hour)) for hour in own.values()), quiet)
             and whole._outlasts_absences(own, last_micros)
             for own in hours.values()
         )
@@ -108,7 +121,7 @@ class History:
 
     def fixed_step(self, cause: str, not_before: int = 0) -> Fault | None:
         """The step's fault, if the calls since `not_before` and since it last showed prove it gone."""
-        if not (showing := self._showing(cause)):
+        if not (showing := self.showing(cause)):
             return None
         shown, last = set(map(id, showing)), max(one.last_micros for one in showing)
         around = self.baseline({one.release for one in showing}, showing[0].first_micros, last)
@@ -142,12 +155,12 @@ class History:
     def return_of(self, fault: Fault, is_excused: Callable[[Ledger], bool]) -> int | None:
         """When a step that had been carried out showed again."""
         later = [one for one in self.ledgers if one.first_micros > fault.last_seen_micros and not is_excused(one)]
-        news = History(later)._showing(fault.cause)
+        news = History(later).showing(fault.cause)
         is_back = weight_in(news, fault.cause) > REMAINDER * weight_of(fault) or (
             Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
             and _per_opening(news, fault.cause) > REMAINDER * _per_opening(fault.baseline, fault.cause)
         )
-        return news[0].first_micros if is_back and _calls(news) >= _FEWEST_CALLS else None
+        return news[0].first_micros if is_back and count_calls(news) >= _FEWEST_CALLS else None
 
     def rollback_of(self, fault: Fault) -> int | None:
         """When the old releases took all the traffic again, as they do not while they are being replaced."""
@@ -155,7 +168,33 @@ class History:
         calls = History(self.ledgers, fault.bystanders).calls_since(fixed_until) if fixed_until else 0
         return fixed_until + 1 if fixed_until and calls >= _ROLLED_BACK_AFTER_CALLS else None
 
-    def _showing(self, cause: str) -> list[Ledger]:
+    def disproves(self, fault: Fault, calls: Calls) -> bool:
+        """Whether the old releases, by running again, have shown themselves a job that the fix never replaced."""
+        old = [one for one in self.ledgers if one.release in fault.old_releases]
+        others = [one for one in self.ledgers if one.release not in fault.old_releases]
+        new = [one for one in others if one.release == fault.fixed_in or one not in fault.bystanders]
+        has_first_run = old and old[0].first_micros <= min(one.first_micros for one in fault.baseline)
+        return bool(has_first_run) and ran_as_extra(old, new, calls)
+
+    def comebacks(self, showing: Sequence[Ledger], since_micros: int) -> list[tuple[int, int]]:
+        """From when and until when a fault showed again, after each of its longest silences that ended since then."""
+        found, longest = [], defaultdict[str, float](float)
+        for last, ledger in pairwise(showing):
+            if ledger.hour > last.hour + 1 or (
+                ledger.release != last.release and ledger.first_micros > last.last_micros
+            ):
+                quiet = self.calls_since(last.last_micros) - self.calls_since(ledger.first_micros - 1)
+                if outlasts(longest[last.release], quiet) and ledger.first_micros > since_micros:
+                    found.append((quiet, ledger.first_micros))
+                longest[last.release] = max(longest[last.release], quiet)
+        starts = sorted(micros for _, micros in sorted(found)[-_MOST_COMEBACKS:])
+        return [
+            (start, max(one.last_micros for one in showing if one.first_micros < following))
+            for start, following in pairwise([*starts, sys.maxsize])
+        ]
+
+    def showing(self, cause: str) -> list[Ledger]:
+        """Those in which a step is still to do."""
         if cause == "concurrent":  # calls on a warm cache lower its share of the bill, and mend nothing
             return [one for one in self.ledgers if Account([one]).calls_with(cause) > 1]
         if cause in POLICY_CAUSES:
@@ -166,6 +205,8 @@ class History:
                 if has_cause(ledger, cause) and _is_worthwhile(ledger, cause):
                     releases[ledger.release].append(ledger)
             eras = [(weight_in(own, cause), own) for own in releases.values()]
+            if cause == "varying_first":  # beside another's variant of its text, sound text seems to vary
+                eras = [(share, era) for share, era in eras if not comes_with_another(era, self.ledgers)]
             if cause in SELDOM_CAUSES:  # a release may go on with the little that is left
                 eras = [
                     (share, [one for one in era if weight_in([one], cause) >= REMAINDER * share]) for share, era in eras
@@ -189,7 +230,7 @@ class History:
         settled = {
             (one.release, *ways) for one in replayed if len(ways := _ways(one)) == 1 and one.calls >= _FEWEST_CALLS
         }
-        eras: defaultdict[tuple[object, ...], list[Ledger]] = defaultdict(list)
+        eras: defaultdict[tuple[str, Policy, bool], list[Ledger]] = defaultdict(list)
         for ledger in replayed:
             if sum((ledger.release, way) in settled for way in _ways(ledger)) < 2:
                 account = Account([ledger])
@@ -197,10 +238,12 @@ class History:
                 is_out_of_place = row[AS_SENT] > (1 + STRAY) * row[POLICIES.index(account.sent)]
                 eras[ledger.release, account.sent, is_out_of_place].append(ledger)
         found = []
-        for era in sorted(eras.values(), key=lambda era: era[-1].last_micros)[-_MOST_ERAS:]:
+        for (_, _, is_out_of_place), era in eras.items():
+            if is_out_of_place and comes_with_another(era, self.ledgers):  # it misses what that one fails to write
+                continue
             account = Account(era)
             choice = choose(account, (), keeps_shared=any(one.shares_with for one in era))
-            if (cause := choice.policy_cause) and _calls(era) >= _FEWEST_CALLS:
+            if (cause := choice.policy_cause) and count_calls(era) >= _FEWEST_CALLS:
                 found.append((cause, 1 - choice.bill(account) / choice.without(cause).bill(account), era))
         return found
 
@@ -254,10 +297,6 @@ def _keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
 def _ways(ledger: Ledger) -> list[int]:
     """The places in POLICIES of the breakpoints that more than stray calls had."""
     return [place for place, share in enumerate(Account([ledger]).shares) if share > STRAY]
-
-
-def _calls(ledgers: Sequence[Ledger]) -> int:
-    return sum(one.calls for one in ledgers)
 
 
 def _worth(ledgers: Sequence[Ledger], cause: str) -> float:
