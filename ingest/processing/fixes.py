@@ -140,11 +140,12 @@ class Review:
         showing = _showing(finding, history)
         for start, end in history.comebacks(showing, max(not_before, self._replayed_from)):
             last = max(one.last_micros for one in showing if one.first_micros < start)
-            prover = Prover(self._project_id, place, self._hours, self._calls, start)
-            if not fix and (fault := prover.past_fault(finding, others, last, not_before)):
-                fix = self._fix(finding, fault, max(fault.dated_micros, fault.last_seen_micros))
+            for until in (start, start - HOUR_MICROS):  # the hour in which a step came back may not show it
+                prover = Prover(self._project_id, place, self._hours, self._calls, until)
+                if not fix and until > last and (fault := prover.past_fault(finding, others, last, not_before)):
+                    fix = self._fix(finding, fault, max(fault.dated_micros, fault.last_seen_micros))
             if fix and (ended := _end_of(fix, History([one for one in history.ledgers if one.first_micros <= end]))):
-                if not history.disproves(fix.fault, self._calls):
+                if ended > fix.fault.fixed_micros and not history.disproves(fix.fault, self._calls):
                     fix.ended_at, not_before = from_micros(ended), ended
                     self._new.append(fix)
                 fix = None

@@ -27,6 +27,7 @@ REMAINDER = 0.25
 _MOSTLY = 0.8
 _MOST_COMEBACKS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 8, 5, 30
 _NOBODY = Bystanders()
+_SHORTEST_SILENCE_MICROS = HOUR_MICROS // 12
 _WITHDRAWN_AFTER_MICROS = 8 * 24 * HOUR_MICROS
 """By then a weekly job has run again."""
 
@@ -156,11 +157,12 @@ class History:
         """When a step that had been carried out showed again."""
         later = [one for one in self.ledgers if one.first_micros > fault.last_seen_micros and not is_excused(one)]
         news = History(later).showing(fault.cause)
-        is_back = weight_in(news, fault.cause) > REMAINDER * weight_of(fault) or (
-            Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
-            and _per_opening(news, fault.cause) > REMAINDER * _per_opening(fault.baseline, fault.cause)
-        )
-        return news[0].first_micros if is_back and count_calls(news) >= _FEWEST_CALLS else None
+        if not _is_back(fault, news):
+            return None
+        # The fix's own first calls may seem to have it, after those that did.
+        own = [one for one in news if one.release == fault.fixed_in]
+        others = [one for one in news if one.release != fault.fixed_in]
+        return (news if _is_back(fault, own) else others or news)[0].first_micros
 
     def rollback_of(self, fault: Fault) -> int | None:
         """When the old releases took all the traffic again, as they do not while they are being replaced."""
@@ -177,19 +179,18 @@ class History:
         return bool(has_first_run) and ran_as_extra(old, new, calls)
 
     def comebacks(self, showing: Sequence[Ledger], since_micros: int) -> list[tuple[int, int]]:
-        """From when and until when a fault showed again, after each of its longest silences that ended since then."""
-        found, longest = [], defaultdict[str, float](float)
+        """After each of a fault's longest silences that ended since then: when its first and last ledger began."""
+        found, longest = [], defaultdict[str, int](int)
         for last, ledger in pairwise(showing):
-            if ledger.hour > last.hour + 1 or (
-                ledger.release != last.release and ledger.first_micros > last.last_micros
-            ):
-                quiet = self.calls_since(last.last_micros) - self.calls_since(ledger.first_micros - 1)
-                if outlasts(longest[last.release], quiet) and ledger.first_micros > since_micros:
-                    found.append((quiet, ledger.first_micros))
-                longest[last.release] = max(longest[last.release], quiet)
+            if ledger.first_micros > max(since_micros, last.last_micros + _SHORTEST_SILENCE_MICROS):
+                quiet = [one for one in self.since(last.last_micros) if one.first_micros < ledger.first_micros]
+                if outlasts(longest[last.release], count_calls(quiet)):
+                    found.append((count_calls(quiet), ledger.first_micros))
+                own = count_calls([one for one in quiet if one.release == last.release])
+                longest[last.release] = max(longest[last.release], own)
         starts = sorted(micros for _, micros in sorted(found)[-_MOST_COMEBACKS:])
         return [
-            (start, max(one.last_micros for one in showing if one.first_micros < following))
+            (start, max(one.first_micros for one in showing if one.first_micros < following))
             for start, following in pairwise([*starts, sys.maxsize])
         ]
 
@@ -238,8 +239,11 @@ class History:
                 is_out_of_place = row[AS_SENT] > (1 + STRAY) * row[POLICIES.index(account.sent)]
                 eras[ledger.release, account.sent, is_out_of_place].append(ledger)
         found = []
-        for (_, _, is_out_of_place), era in eras.items():
-            if is_out_of_place and comes_with_another(era, self.ledgers):  # it misses what that one fails to write
+        unmarked = {one.hour for (_, sent, _), era in eras.items() if not sent.shared for one in era}
+        for (_, sent, is_out_of_place), era in eras.items():
+            # Sound breakpoints seem out of place where they miss what other calls failed to write.
+            follows = sent.shared and all({one.hour - 1, one.hour} & unmarked for one in era) and len(era) <= 2
+            if is_out_of_place and (follows or comes_with_another(era, self.ledgers)):
                 continue
             account = Account(era)
             choice = choose(account, (), keeps_shared=any(one.shares_with for one in era))
@@ -259,6 +263,14 @@ class History:
 
 def has_cause(ledger: Ledger, cause: str) -> bool:
     return cause in ledger.lost_usd or any(bills.calls_with(cause) for bills in ledger.bills)
+
+
+def _is_back(fault: Fault, news: Sequence[Ledger]) -> bool:
+    is_worth_it = weight_in(news, fault.cause) > REMAINDER * weight_of(fault) or (
+        Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
+        and _per_opening(news, fault.cause) > REMAINDER * _per_opening(fault.baseline, fault.cause)
+    )
+    return is_worth_it and count_calls(news) >= _FEWEST_CALLS
 
 
 def _promised(ledgers: Sequence[Ledger], cause: str) -> float:
