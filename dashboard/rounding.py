@@ -19,11 +19,11 @@ class Rounding:
         self._decimals = len(dollars(amount).partition(".")[2])
 
     def text(self, amount: float) -> str:
-        return self._written(self._units(amount), amount)
+        return self._written(self.units(amount), amount)
 
     def rest(self, total: float, part: float) -> str:
         """What the two leave as they are written."""
-        return self._written(self._units(total) - self._units(part), total - part)
+        return self._written(self.units(total) - self.units(part), total - part)
 
     def parts(self, amounts: Sequence[float], total: float) -> list[str]:
         return [self.sum([part]) for part in self.share_out(amounts, total)]
@@ -33,14 +33,18 @@ class Rounding:
         exact = [amount * 10**self._decimals for amount in amounts]
         units = list(map(math.floor, exact))
         by_remainder = sorted(range(len(units)), key=lambda place: units[place] - exact[place])
-        for place in by_remainder[: max(0, self._units(total) - sum(units))]:
+        for place in by_remainder[: max(0, self.units(total) - sum(units))]:
             units[place] += 1
         return list(map(Part, units, amounts))
 
     def sum(self, parts: Sequence[Part]) -> str:
         return self._written(sum(part.units for part in parts), sum(part.exact for part in parts))
 
-    def _units(self, amount: float) -> int:
+    def value(self, parts: Sequence[Part]) -> float:
+        """The amount that `sum` writes."""
+        return sum(part.units for part in parts) / 10.0**self._decimals
+
+    def units(self, amount: float) -> int:
         return round(round(amount, self._decimals) * 10.0**self._decimals)
 
     def _written(self, units: int, exact: float) -> str:

@@ -22,7 +22,7 @@ Place = tuple[str, str, str]
 """An environment, an agent and a provider."""
 PLACE_PARAMETERS = ("of_environment", "of_agent", "of_provider")
 """They are no filters: a step has the same amounts on its own page as in the plan that led there."""
-_QUIET = timedelta(days=1)
+_QUIET, _CENT = timedelta(days=1), 0.01
 
 
 def place_of(one: Step | AgentPlan | Finding) -> Place:
@@ -137,6 +137,15 @@ class Savings:
 
     def saving_at(self, place: Place) -> str:
         return self.saving_of(row.step for row in self.rows_at(place))
+
+    def bill_of(self, agent: AgentPlan, usd: float) -> tuple[str, str]:
+        """Another bill of the agent's and its distance from the bill as sent, which add up as they are written."""
+        rounding, saving = Rounding(agent.as_sent_usd), agent.as_sent_usd - usd
+        if isclose(saving, agent.saving_usd, abs_tol=1e-5):  # its steps may have been rounded the other way
+            parts = [part for (place, _), part in self._parts.items() if place == place_of(agent)]
+            written = Rounding(self.plan.saving_usd).value(parts)
+            saving = written if 0 < written < agent.as_sent_usd and abs(written - saving) < _CENT else saving
+        return rounding.rest(agent.as_sent_usd, saving), rounding.text(abs(saving))
 
     def amount_of(self, row: FindingRow) -> str:
         """Where a finding's amount is its step's saving, it is written as that."""

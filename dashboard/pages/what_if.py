@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from dashboard.pages.savings import Savings
+from dashboard.rounding import Rounding
 from prefixwatch.schema.plan import AgentPlan, Breakpoints
 from prefixwatch.wording.steps import policy_name, ttl_name
 
@@ -16,7 +18,8 @@ class Picker(NamedTuple):
 class Outcome(NamedTuple):
     breakpoints: Breakpoints
     name: str
-    usd: float
+    bill: str
+    distance: str
     change_usd: float
     """Against the bill as sent."""
     share: float
@@ -47,6 +50,7 @@ class TtlRow(NamedTuple):
     outlasts: float
     """This share of the pauses."""
     usd: float
+    bill: str
     is_sent: bool
     is_advised: bool
 
@@ -56,7 +60,7 @@ class TtlComparison(NamedTuple):
     ttls: list[TtlRow]
 
 
-def choices_for(agent: AgentPlan) -> Choices | None:
+def choices_for(agent: AgentPlan, savings: Savings) -> Choices | None:
     """None where the model leaves nothing to choose."""
     if len(agent.what_if) < 2:
         return None
@@ -75,7 +79,7 @@ def choices_for(agent: AgentPlan) -> Choices | None:
         Outcome(
             breakpoints,
             policy_name(breakpoints, needs_breakpoints=agent.needs_breakpoints),
-            usd,
+            *savings.bill_of(agent, usd),
             _change(usd, agent.as_sent_usd),
             usd / highest,
             is_repaired,
@@ -85,7 +89,7 @@ def choices_for(agent: AgentPlan) -> Choices | None:
     return Choices(pickers, outcomes, agent.as_sent_usd / highest, has_repairs)
 
 
-def compare_ttls(agent: AgentPlan) -> TtlComparison | None:
+def compare_ttls(agent: AgentPlan, savings: Savings) -> TtlComparison | None:
     """Each TTL is billed with the breakpoints where the plan has them. None without a choice of TTL, or any pause."""
     ttls, advised = _ttls(agent), agent.advised
     if not agent.needs_breakpoints:  # one TTL holds for all of the prompt
@@ -99,7 +103,9 @@ def compare_ttls(agent: AgentPlan) -> TtlComparison | None:
         is_advised = ttl == _longest(advised)
         breakpoints = advised if is_advised else Breakpoints(advised.shared and ttl, advised.end and ttl)
         outlasted = sum(count for limit, count in agent.pauses if limit and limit <= ttl)
-        return TtlRow(ttl, outlasted / sum(counts), bills[breakpoints], ttl == _longest(agent.sent), is_advised)
+        usd = bills[breakpoints]
+        bill, _ = savings.bill_of(agent, usd)
+        return TtlRow(ttl, outlasted / sum(counts), usd, bill, ttl == _longest(agent.sent), is_advised)
 
     starts = [0, *(limit or 0 for limit, _ in agent.pauses)]
     pauses = [
@@ -110,8 +116,8 @@ def compare_ttls(agent: AgentPlan) -> TtlComparison | None:
 
 
 def _change(usd: float, spent: float) -> float:
-    """The replay's own rounding is no change."""
-    return 0 if abs(usd - spent) < spent / 2000 else usd - spent
+    """The replay's own rounding is no change, and nor is one that is too small to be written."""
+    return usd - spent if Rounding(spent).units(usd - spent) and abs(usd - spent) >= spent / 2000 else 0
 
 
 def _ttls(agent: AgentPlan) -> list[int]:

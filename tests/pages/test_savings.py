@@ -66,7 +66,7 @@ def test_a_step_that_is_rounded_the_other_way_has_that_amount_on_every_page(view
         agent, amount, step = row.step.agent, row.saving, get(viewer, row.url)
         assert f"{agent} Anthropic $0.76 {amount}" in words(plan)
         assert f"Saving in this period {amount} " in words(step)
-        assert f"its steps save {amount} in all" in words(step)
+        assert f"its steps save {amount} in all" in words(step) and f"{amount} less than now" in words(step)
         assert f"{agent} · Anthropic {amount}" in words(get(viewer, step.context["what_if_url"]))
         for path in ("", "findings/"):
             listed = words(get(viewer, f"/p/{project.pk}/{path}")).partition(f"{agent} · Anthropic")[2]
@@ -103,7 +103,11 @@ def test_a_ttl_step_sets_the_pauses_against_each_ttl(viewer, project):
     store(project, single_turns("slow", "guide marked", seconds_apart=400, hours=5))
     text = words(get(viewer, link(savings(viewer, project), "Cache expired between calls")))
     assert "1m to 5m 0 5m to 10m 19 10m to 30m 0" in text
-    assert "5m now 0% $0.76 1h advised 100% $0.12" in text
+    # As on Savings, the bill after is what the rounded saving leaves of the rounded bill.
+    assert "Saving in this period $0.63" in text and "5m now 0% $0.76 1h advised 100% $0.13" in text
+    assert "$0.13 $0.63 less than now" in text
+    for bill, distance, way in re.findall(r"\$([\d.]+) \$([\d.]+) (less|more) than now", text):
+        assert float(bill) + float(distance) * (1 if way == "less" else -1) == pytest.approx(0.76)
 
 
 def test_a_cache_without_breakpoints_offers_its_ttls_alone(viewer, project):

@@ -63,8 +63,8 @@ def show_step(page: Page) -> HttpResponse:
         agent_saving=savings.saving_at(place),
         share_of_agent=row.step.saving_usd / agent.spent_usd,
         drawing=is_of_layout and draw_prompt(agent, moves_text=moves_text),
-        ttls=cause in TTL_CAUSES and compare_ttls(agent),
-        choices=is_of_layout and choices_for(agent),
+        ttls=cause in TTL_CAUSES and compare_ttls(agent, savings),
+        choices=is_of_layout and choices_for(agent, savings),
         what_if_url=savings.what_if_url(agent),
         finding=row.own_finding,
         losses=losses,
@@ -83,8 +83,8 @@ def show_what_if(page: Page) -> HttpResponse:
         savings=savings,
         agent=agent,
         rows=savings.rows_at(place),
-        ttls=compare_ttls(agent),
-        choices=choices_for(agent),
+        ttls=compare_ttls(agent, savings),
+        choices=choices_for(agent, savings),
     )
 
 
