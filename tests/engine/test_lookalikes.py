@@ -140,3 +140,22 @@ def test_a_short_answer_proves_nothing_where_the_agent_is_seen_to_repeat_itself(
     chat, other = (Conversation(name=name).steps(1, says="One moment, I am looking that up.") for name in "co")
     late = unrecorded_start("Hi", answer, "Where is my order?")
     assert breaks([*chat.steps(1, says=answer).exchanges, *other.exchanges, late]) == found
+
+
+@pytest.mark.parametrize(("is_stock", "found"), [(True, {}), (False, {"late-1": ("history.trimmed", "c-3")})])
+def test_one_short_exchange_does_not_tie_chats_whose_other_answers_are_stock(is_stock, found):
+    chat, other = (Conversation(name=name) for name in "co")
+    for answer in (GREETING, "One moment, I am looking that up."):
+        chat.step(says=answer)
+        other.step(says=answer if is_stock else answer.upper())
+    question, answer = "How do I change my password?", "Open the settings, and choose Security."
+    chat.history[-1] = ("user", question)
+    chat.step(says=answer)
+    assert breaks([*chat.exchanges, *other.exchanges, unrecorded_start(question, answer, "Thanks")]) == found
+
+
+def test_a_short_answer_does_not_tie_chats_with_other_prompts_and_other_questions():
+    chat = Conversation()
+    chat.system += " The user is called Ann."
+    chat.step(says=GREETING)
+    assert breaks([*chat.exchanges, unrecorded_start("Hi", GREETING, "Where is my order?")]) == {}

@@ -57,11 +57,14 @@ class _Claim:
 
     def _signs(self) -> Iterator[int]:
         """The cheapest first, since the first is mostly enough."""
-        history = self.call.fingerprint.history
+        history, may_be_stock = self.call.fingerprint.history, self._may_be_a_stock_exchange()
         for turn in self._own_answers():
-            yield 2 if size_of(history[turn.start : turn.end]) >= _LONGEST_STOCK else 1
-        yield self._has_nothing_new and not self.contested and not self._others_keep_what_changed()
-        kept = [*self.past[: self.evidence.shared], *(self.earlier.question if self._keeps_question else ())]
+            if not (may_be_stock and turn == self.evidence.reply):
+                yield 2 if size_of(history[turn.start : turn.end]) >= _LONGEST_STOCK else 1
+        if not (may_be_stock and len(self.call.roles) < len(self.earlier.roles)):  # a sliding window keeps its length
+            yield self._has_nothing_new and not self.contested and not self._others_keep_what_changed()
+        question = self.earlier.question if self._keeps_question and not may_be_stock else ()
+        kept = [*self.past[: self.evidence.shared], *question]
         asked = {block.exact for block in kept if block.role != "model" and block.size >= DISTINCTIVE_SIZE}
         yield len(asked - {block.exact for stranger in self._strangers for block in stranger.fingerprint.history})
 
@@ -76,10 +79,23 @@ class _Claim:
             theirs = set(_masked(earlier.fingerprint.history))
             yield any(one.role == "model" and one.kind == "text" and one.masked not in theirs for one in self.past)
         if not self._keeps_question:
-            yield bool(self._strangers)
+            yield bool(self._strangers) or _masked(earlier.fingerprint.system) != _masked(self.call.fingerprint.system)
             # It opened with answers in place, so the reply may stand here as one of another set of worked examples.
             last = self._opening(evidence.judged).last_turn
             yield last is not None and evidence.shared < last.end and len(self.past) >= last.start
+
+    def _may_be_a_stock_exchange(self) -> bool:
+        """Only the last question and its short answer are kept, and strangers have most other answers of the two."""
+        call, earlier, reply = self.call, self.earlier, self.evidence.reply
+        if not reply or size_of(call.fingerprint.history[reply.start : reply.end]) >= _LONGEST_STOCK:
+            return False
+        asked = len(earlier.question)
+        before = _masked(earlier.fingerprint.history[:-asked][-1:])
+        if (before and before == _masked(self.past[:-asked][-1:])) or not self._keeps_question:
+            return False
+        answers = {*_latest_answers(earlier), *_latest_answers(call)} - {*earlier.reply_hashes, *call.reply_hashes}
+        stock = sum(any(state.root != self.evidence.root for _, state in self._holders([one])) for one in answers)
+        return 2 * stock > len(answers)
 
     def _own_answers(self) -> Iterator[Turn]:
         """The latest turns that the call keeps, and that the earlier conversation alone was given."""
