@@ -31,8 +31,8 @@ def count_calls(ledgers: Sequence[Ledger]) -> int:
 
 
 def ran_beside(own: Sequence[Ledger], others: Collection[Ledger], calls: CallTimes) -> bool:
-    """Whether the others' calls went on in the middle of most of these ledgers."""
-    middles = [_middle(one.first_micros, one.last_micros) for one in own[:: len(own) // _MOST_PROBES + 1]]
+    """Whether the others' calls went on in the middle of the ledgers that hold most of these calls."""
+    probed = own[:: len(own) // _MOST_PROBES + 1]
 
     def goes_on(ledger: Ledger, times: range) -> bool:
         """A ledger also spans a pause, such as that between a deploy and its rollback. A sparse one cannot show it."""
@@ -41,7 +41,9 @@ def ran_beside(own: Sequence[Ledger], others: Collection[Ledger], calls: CallTim
         expected = ledger.calls * (share_after(ledger, times.start) - share_after(ledger, times.stop))
         return expected < _FEWEST_EXPECTED or calls.has_any(ledger, times)
 
-    return 2 * sum(any(goes_on(one, times) for one in others) for times in middles) > len(middles)
+    middles = [(one, _middle(one.first_micros, one.last_micros)) for one in probed]
+    beside = [one for one, times in middles if any(goes_on(other, times) for other in others)]
+    return 2 * count_calls(beside) > count_calls(probed)
 
 
 def ran_as_extra(own: Sequence[Ledger], others: Sequence[Ledger], calls: CallTimes) -> bool:
