@@ -51,7 +51,8 @@ class Fixes:
         to_do = set(unfixed.values_list(*FINDING_LABELS, "cause")) if found else set()
         for fix in found:
             place = place_of(fix.finding)
-            self._every[place].append(fix)
+            if not (fix.ended_at and fix.fault.is_burst):
+                self._every[place].append(fix)
             if not fix.ended_at and (*place, fix.finding.cause) not in to_do:
                 self._done[place].append(fix)
 

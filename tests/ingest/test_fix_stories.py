@@ -271,6 +271,16 @@ def test_another_tool_that_breaks_hours_later_does_not_undo_a_fix(project, live)
     assert (fixed, realised) == (["tools.volatile"], approx(saved, rel=0.15))
 
 
+@either_fault
+@pytest.mark.parametrize("live", [False, True], ids=["imported", "live"])
+def test_a_fault_that_comes_in_bursts_saves_nothing_between_them(project, faulty, live):
+    quiet = replace(HEALTHY, conversations=20)
+    sent, _ = story(*((one, "v1", 2 * place) for place, one in enumerate([quiet, faulty, quiet, faulty])))
+    if live:
+        assert outcome(project, at_once(sent[:3]))[1] > 0
+    assert outcome(project, at_once(sent))[:2] == ([], 0)
+
+
 @pytest.mark.parametrize(
     ("faulty", "releases"),
     [(CLOCK, ["v1", "v2", "v1", "v2"]), (VARYING, ["v1", "v2", "v3", "v4"]), (UNMARKED, ["", "", ""])],

@@ -48,6 +48,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     is_seldom_now: bool = False
     """A break that still shows, but as seldom as the plan advised. Only its worth can bring it back."""
     bystanders: Bystanders = Bystanders()
+    is_burst: bool = False
+    """It came and went within a day, with no release at either end. If it comes again, nobody had fixed it."""
 
     @property
     def calls(self) -> int:

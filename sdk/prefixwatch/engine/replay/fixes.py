@@ -19,7 +19,7 @@ from prefixwatch.engine.replay.succession import comes_with_another, count_calls
 from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES, TTL_CAUSES
 from prefixwatch.schema.fault import Bystanders, Fault
 from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, PAUSE_LIMITS, POLICIES, Ledger, Policy
-from prefixwatch.times import HOUR_MICROS
+from prefixwatch.times import DAY_MICROS, HOUR_MICROS
 
 BASELINE_HOURS = 7 * 24
 REMAINDER = 0.25
@@ -106,6 +106,7 @@ class History:
         # A plan promises only what the provider has shown, for which calls that all miss give it no occasion.
         earlier = [_reads_alone(one) for one in self.ledgers if one.last_micros < baseline[0].first_micros]
         promised = _promised(baseline, cause) or _promised([*baseline, *earlier], cause)
+        ran_without = count_calls([one for one in earlier if one.release == first.release]) >= _FEWEST_CALLS
         return Fault(
             cause=cause,
             baseline=[
@@ -118,6 +119,7 @@ class History:
             fixed_in=first.release,
             fixed_micros=arrival if is_rollout else max(first.first_micros, last_micros + 1),
             bystanders=self._bystanders,
+            is_burst=ran_without and first.release in releases and last_micros - baseline[0].first_micros < DAY_MICROS,
         )
 
     def fixed_step(self, cause: str, not_before: int = 0) -> Fault | None:
