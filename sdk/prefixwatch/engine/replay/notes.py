@@ -7,7 +7,7 @@ every call pays for in full.
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from prefixwatch.engine.diff.blocks import LONG_NOTE
+from prefixwatch.engine.diff import LONG_NOTE
 from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
