@@ -26,6 +26,7 @@ REMAINDER = 0.25
 """A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _MOSTLY = 0.8
 _MOST_COMEBACKS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 8, 5, 30
+_AMPLE_CALLS = 200
 _NOBODY = Bystanders()
 _SHORTEST_SILENCE_MICROS = HOUR_MICROS // 12
 _WITHDRAWN_AFTER_MICROS = 8 * 24 * HOUR_MICROS
@@ -149,7 +150,7 @@ class History:
             return None
         in_place = is_proved_by([one for one in after if one.release in {old.release for old in baseline}])
         fault = replace(self.fault(cause, baseline, last, in_place=in_place), last_seen_micros=last_seen)
-        if cause in TTL_CAUSES and _keeps_its_policy(fault, after):
+        if (cause in TTL_CAUSES and _keeps_its_policy(fault, after)) or _is_in_a_lull(fault, after):
             return None
         if cause in POLICY_CAUSES:
             fault = replace(fault, policy=_new_policy(Account(baseline), Account(after)))
@@ -306,6 +307,14 @@ def _keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
     releases = {one.release for one in after if one.last_micros >= after[-1].first_micros} - fault.old_releases
     each = ([one for one in after if one.release == release and one.bills] for release in releases)
     return any(max(Account([*fault.baseline, *own]).shares) == 1 for own in each if own)
+
+
+def _is_in_a_lull(fault: Fault, after: Sequence[Ledger]) -> bool:
+    """Whether as many calls still have its text out of order, and are too few to show that this costs nothing."""
+    then, now = Account(fault.baseline), Account(after)
+    if fault.cause != "varying_first" or not 0 < (still := now.calls_with(fault.cause)) < _AMPLE_CALLS:
+        return False
+    return still * then.calls_with("") >= _MOSTLY * then.calls_with(fault.cause) * now.calls_with("")
 
 
 def _ways(ledger: Ledger) -> list[int]:
