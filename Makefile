@@ -32,7 +32,7 @@ demo: .venv/server-installed ## Serve a sample project and print a sign-in link 
 	@exec $(BIN)/prefixwatch-server serve --demo --port $(PORT)
 
 test: install ## Run the tests, on SQLite
-	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 test-services: install ## Run the server's tests on a PostgreSQL and a Redis of their own (needs both installed)
 	$(BIN)/python -m tests.support.services $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(SDK_TESTS:%=--ignore=tests/%)

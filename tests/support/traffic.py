@@ -3,6 +3,7 @@
 import copy
 import json
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from prefixwatch.results import results_of
 from prefixwatch.schema.exchange import parse_exchange
@@ -30,8 +31,12 @@ def tool(name, **extra):
     return {"name": name, "description": f"Does {name}.", "schema": schema, **extra}
 
 
+_fingerprinter = lru_cache(maxsize=3)(Fingerprinter)
+"""Tests send the same long texts again and again, and one remembers their hashes."""
+
+
 def fingerprints(exchanges, hash_key=b"", text="none"):
-    intake = Intake(Fingerprinter(hash_key, text), datetime.now(UTC))
+    intake = Intake(_fingerprinter(hash_key, text), datetime.now(UTC))
     calls = [call for exchange in exchanges for call in intake.add(parse_exchange(json.dumps(exchange).encode()))]
     return calls + intake.finish()
 
