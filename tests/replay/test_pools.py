@@ -142,6 +142,10 @@ def test_a_prefix_that_falls_just_short_of_the_minimum_is_no_miss_of_the_provide
     assert plan.saving_usd == approx(before - send(pool.after(plan))[1], rel=0.05)
 
 
+def test_an_order_is_not_advised_whose_breakpoint_would_write_more_than_it_lets_calls_read():
+    assert plan_of(send(Pool(system=600, size=30, skew=1.2, passage=1100, conversations=200))[0]).steps == ()
+
+
 def test_an_example_that_is_a_pair_of_messages_is_one_text_wherever_it_stands():
     class Examples(Pool):
         def requests(self):

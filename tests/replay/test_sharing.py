@@ -245,3 +245,9 @@ def test_a_breakpoint_within_the_system_prompt_is_priced_by_what_the_tools_take(
 
     plan, saved = followed(Questions(tools=12, tool_bytes=tool_bytes, system=4000, profile=8000, shared=None))
     assert plan.saving_usd == approx(saved, rel=0.05)
+
+
+def test_a_customers_first_call_gains_from_a_new_order_though_it_reads_the_tools_already():
+    customers = {"regulars": 12, "by_regulars": 1, "profile": 4000, "system": 16_000, "faults": frozenset({"varying_first"})}
+    plan, saved = followed(Workload(api="openai-chat", conversations=60, apart=200, tools=14, **customers))
+    assert plan.saving_usd == approx(saved, rel=0.15)

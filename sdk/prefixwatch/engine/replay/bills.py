@@ -86,7 +86,9 @@ class Bill:
             lengths = self._lengths(repaired) if repaired else self.lengths
             costs, reads = priced(lengths, self.tariff) if repaired else unrepaired
             before = None if self.obstacle else unrepaired[0][own]
-            if costs[own] == before:
+            # Moved text takes the shared breakpoint along in every call, also in one that was cheaper without that.
+            takes_along = usage.needs_breakpoints and self.sent.shared and not repaired.isdisjoint(TEXT_CAUSES)
+            if costs[own] == before and not (takes_along and as_sent < costs[own]):
                 kept: tuple[float, float] = as_sent, read
             else:
                 out_of_place = max(0, as_sent - before) if before and self._stays_out_of_place() else 0

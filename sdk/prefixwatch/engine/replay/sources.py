@@ -128,7 +128,7 @@ class Reach:
 
     def _add_shared(self) -> None:
         prompt, opening, cache = self.prompt, self.opening, self.prompt.cache
-        now, sizes, rules = prompt.now, prompt.sizes, prompt.call.rules
+        now, sizes, rules, found = prompt.now, prompt.sizes, prompt.call.rules, 0.0
         for cut in opening.as_sent:
             if tokens := rules.cacheable(sizes.tokens(cut.weight)):
                 self.shared_tokens = tokens
@@ -136,7 +136,7 @@ class Reach:
                 if same := self._use(cut, cache.with_tools):
                     self._add(self.shared, tokens, same, (), cut.only_with)
                 if like := self._use(cut, cache.name):
-                    self.last_sharer, self.pause = like, now - like.last_used
+                    self.last_sharer, self.pause, found = like, now - like.last_used, cut.weight
                     if like.sender is not cache.sender and (needs := self._differences(like.sender)):
                         self._add(self.shared, tokens, like, needs, cut.only_with)
         as_sent = len(self.marks)
@@ -146,6 +146,7 @@ class Reach:
             if tokens := rules.cacheable(sizes.tokens(cut.weight)):
                 like = self._use(cut, cache.name ^ 1)
                 same_use = like and self.last_sharer and like.wait(now) == self.last_sharer.wait(now)
+                same_use = same_use and cut.weight <= found + WORTH_MOVING  # not if it found only, say, the tools
                 more = cut.weight - opening.recurring_weight
                 gains = more > WORTH_MOVING or (like and not same_use) or opening.is_unsorted
                 # A new order holds for every call, also for one that it leaves with less before its breakpoint.
