@@ -218,6 +218,12 @@ def test_a_passing_note_from_a_small_pool_is_not_moved_ahead_of_the_question(api
     assert plan_of(send(noted)[0]).steps == ()
 
 
+def test_passages_that_change_places_would_be_sent_again():
+    exchanges, before = send(same := replace(RETRIEVING, api="openai-chat", conversations=8, turns=12, size=4))
+    plan = plan_of(exchanges, excluded=[("", "", "openai", "varying_first")])
+    assert plan.saving_usd == approx(before - send(replace(same, has_note=True))[1], rel=0.15)
+
+
 def test_later_turns_do_not_share_the_passages_that_they_have_dropped():
     plan = plan_of(send(replace(RETRIEVING, api="openai-chat", has_note=True))[0])
     assert (plan.steps, plan.fidelity) == ((), approx(1, abs=0.01))

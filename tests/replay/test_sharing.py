@@ -248,6 +248,19 @@ def test_a_breakpoint_within_the_system_prompt_is_priced_by_what_the_tools_take(
 
 
 def test_a_customers_first_call_gains_from_a_new_order_though_it_reads_the_tools_already():
-    customers = {"regulars": 12, "by_regulars": 1, "profile": 4000, "system": 16_000, "faults": frozenset({"varying_first"})}
+    customers = {
+        "regulars": 12,
+        "by_regulars": 1,
+        "profile": 4000,
+        "system": 16_000,
+        "faults": frozenset({"varying_first"}),
+    }
     plan, saved = followed(Workload(api="openai-chat", conversations=60, apart=200, tools=14, **customers))
     assert plan.saving_usd == approx(saved, rel=0.15)
+
+
+def test_a_step_on_tools_does_not_count_on_a_breakpoint_that_stands_too_late():
+    shuffled = Workload(tools=6, profile=8000, marks_profile=True, faults=frozenset({"tools.reordered"}))
+    plan, saved = followed(shuffled)
+    assert {step.cause for step in plan.steps} == {"tools.reordered", "misplaced_breakpoint"}
+    assert plan.saving_usd == approx(saved, rel=0.05)

@@ -97,6 +97,8 @@ class Bill:
                 if is_bounded and (marked := self._marked_too_early()) is not None:  # it reads no more than it marks
                     gained = max(0, min(marked, reads[own]) - read)
                     kept = as_sent - gained * (self._writes[self.sent.shared - 1] - self._read_price), read + gained
+                elif is_bounded and self._is_marked_too_late():  # to read the shared text, it would have to move
+                    kept = as_sent, read
             if not usage.needs_breakpoints:  # what would change nothing costs what it did
                 costs = [as_sent if cost == before else cost for cost in costs]
             rows.append([*costs, kept[0], *reads, kept[1], lengths[0]])
@@ -120,6 +122,11 @@ class Bill:
         marked = max((tokens for tokens, _ in self._entries[: -1 if self.sent.end else None]), default=0)
         is_early = self.reach.prompt.usage.needs_breakpoints and marked < self._shared(_NOTHING)[self.sent.shared]
         return marked if is_early else None
+
+    def _is_marked_too_late(self) -> bool:
+        if not (self.sent.shared and self._entries and self.reach.prompt.usage.needs_breakpoints):
+            return False
+        return self._entries[0][0] > (1 + _SLACK) * self._shared(_NOTHING)[self.sent.shared]
 
     def _lengths(self, repaired: frozenset[str]) -> Lengths:
         reach, prompt = self.reach, self.reach.prompt

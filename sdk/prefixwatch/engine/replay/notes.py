@@ -35,11 +35,14 @@ class Passing(NamedTuple):
 
 def system_edit(system: Sequence[Block], before: Sequence[bytes]) -> SystemEdit:
     """`before` has each block's chunks, or else its hash."""
-    known = {_piece(hashes[at : at + HASH_SIZE]) for hashes in before for at in range(0, len(hashes), HASH_SIZE)}
+    earlier = dict.fromkeys(_piece(one[at : at + HASH_SIZE]) for one in before for at in range(0, len(one), HASH_SIZE))
     blocks = [dict(_pieces(block)) for block in system]
+    kept = dict.fromkeys(piece for block in blocks for piece in block if piece in earlier)
+    # One that has changed places, as a passage does with its rank, would be sent again too.
+    known = {piece for piece, then in zip(kept, filter(kept.__contains__, earlier), strict=True) if piece == then}
     new = {piece: size for block in blocks for piece, size in block.items() if piece not in known}
     edited = sum(sum(block.values()) for block in blocks if not known.issuperset(block))
-    return SystemEdit(new.keys(), known.difference(*blocks), sum(new.values()), edited)
+    return SystemEdit(new.keys(), earlier.keys() - known, sum(new.values()), edited)
 
 
 def count_turn(memory: Memory, kin: int, dropped: Collection[int]) -> None:
