@@ -264,3 +264,18 @@ def test_a_step_on_tools_does_not_count_on_a_breakpoint_that_stands_too_late():
     plan, saved = followed(shuffled)
     assert {step.cause for step in plan.steps} == {"tools.reordered", "misplaced_breakpoint"}
     assert plan.saving_usd == approx(saved, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_an_hourly_clock_does_not_keep_the_long_ttl_from_the_text_behind_it(seed):
+    class AtRandom(Workload):
+        def requests(self):
+            pick, time = random.Random(self.seed), 0
+            for _, *call in super().requests():
+                yield (time := time + 2 + pick.expovariate(1 / self.apart)), *call
+
+    class Both(HourlyClock, AtRandom):
+        pass
+
+    plan, saved = followed(Both(seed, conversations=100, apart=700, tools=10, faults=frozenset({"system.volatile"})))
+    assert plan.saving_usd == approx(saved, rel=0.05)

@@ -149,6 +149,8 @@ class Reach:
                 same_use = same_use and cut.weight <= found + WORTH_MOVING  # not if it found only, say, the tools
                 more = cut.weight - opening.recurring_weight
                 gains = more > WORTH_MOVING or (like and not same_use) or opening.is_unsorted
+                if "system.volatile" in cut.causes:  # a slow clock may keep one TTL's breakpoint ahead of the text
+                    gains = gains or any(one.only_with and one.weight < cut.weight for one in opening.as_sent[:1])
                 # A new order holds for every call, also for one that it leaves with less before its breakpoint.
                 if gains or (more < -WORTH_MOVING and cut.is_reordered and prompt.usage.needs_breakpoints):
                     self.is_set_back = not gains and (self.is_set_back or len(self.marks) == as_sent)
