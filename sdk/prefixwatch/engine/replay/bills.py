@@ -86,14 +86,15 @@ class Bill:
             lengths = self._lengths(repaired) if repaired else self.lengths
             costs, reads = priced(lengths, self.tariff) if repaired else unrepaired
             before = None if self.obstacle else unrepaired[0][own]
+            moves_text = not repaired.isdisjoint(TEXT_CAUSES)
             # Moved text takes the shared breakpoint along in every call, also in one that was cheaper without that.
-            takes_along = usage.needs_breakpoints and self.sent.shared and not repaired.isdisjoint(TEXT_CAUSES)
+            takes_along = usage.needs_breakpoints and self.sent.shared and moves_text
             if costs[own] == before and not (takes_along and as_sent < costs[own]):
                 kept: tuple[float, float] = as_sent, read
             else:
                 out_of_place = max(0, as_sent - before) if before and self._stays_out_of_place() else 0
                 kept = costs[own] + out_of_place, reads[own]
-                is_bounded = not (self.reach.own or self.obstacle) and repaired.isdisjoint(TEXT_CAUSES)
+                is_bounded = not (self.reach.own or self.obstacle or moves_text)
                 if is_bounded and (marked := self._marked_too_early()) is not None:  # it reads no more than it marks
                     gained = max(0, min(marked, reads[own]) - read)
                     kept = as_sent - gained * (self._writes[self.sent.shared - 1] - self._read_price), read + gained
@@ -155,8 +156,9 @@ class Bill:
         """The tokens read with no breakpoint, with the short TTL, and with the long one."""
         prompt, short, long = self.reach.prompt, 0, 0
         for source in sources:
-            is_there = repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless)
-            if is_there and source.wait <= prompt.ttls[1]:
+            if source.wait > prompt.ttls[1]:
+                continue
+            if repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless):
                 tokens = source.tokens + inherited * source.grows
                 tokens = prompt.call.rules.cacheable(tokens if tokens < most else most)
                 if tokens > long and source.only_with != SHORT:

@@ -311,8 +311,10 @@ def _keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
 
 def _is_in_a_lull(fault: Fault, after: Sequence[Ledger]) -> bool:
     """Whether as many calls still have its text out of order, and are too few to show that this costs nothing."""
+    if fault.cause != "varying_first":
+        return False
     then, now = Account(fault.baseline), Account(after)
-    if fault.cause != "varying_first" or not 0 < (still := now.calls_with(fault.cause)) < _AMPLE_CALLS:
+    if not 0 < (still := now.calls_with(fault.cause)) < _AMPLE_CALLS:
         return False
     return still * then.calls_with("") >= _MOSTLY * then.calls_with(fault.cause) * now.calls_with("")
 

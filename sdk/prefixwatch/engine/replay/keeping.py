@@ -18,10 +18,7 @@ class Keeping:
         """`varying` is the weight of the system prompt that other conversations do not share."""
         causes = {one.cause for one in changes if one.part == "system"}
         edits_system = sizes.prefix != parent.prefix and causes != {"system.volatile"}
-        start = next((one.index for one in changes if one.part == "history"), 0)
-        self._window = sizes.total - sizes.tokens_before(sizes.usage.point("history", start))
-        """Less an opening that trims leave alone."""
-        self._sizes, self._parent, call = sizes, parent, sizes.usage.call
+        self._sizes, self._parent, self._changes, call = sizes, parent, changes, sizes.usage.call
         turn = call.fingerprint.history[call.last_turn.start if call.last_turn else 0 :]
         self._turn_tokens = sizes.added_tokens(size_of(turn))
         self.edit = edit = system_edit(sizes.system, memory.systems[parent.prefix]) if edits_system else SystemEdit()
@@ -38,9 +35,15 @@ class Keeping:
         inherited, total = self._parent.carried or {}, self._sizes.total
         carried = inherited | {cause: inherited.get(cause, 0) + max(0, round(self._dropped))}
         fits = total + sum(carried.values()) <= min(2 * total, max(total, _LONGEST_PROMPT))
-        fits &= carried.get("history.trimmed", 0) <= self._window
+        if untrimmed := carried.get("history.trimmed"):
+            fits &= untrimmed <= self._window_tokens()
         # What is kept would be priced as text, and audio costs several times that.
         return carried if fits and not self._parent.has_audio else None
+
+    def _window_tokens(self) -> int:
+        """Of the history, less an opening that trims leave alone."""
+        sizes, start = self._sizes, next((one.index for one in self._changes if one.part == "history"), 0)
+        return sizes.total - sizes.tokens_before(sizes.usage.point("history", start))
 
     @property
     def is_large_trim(self) -> bool:

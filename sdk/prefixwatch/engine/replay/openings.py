@@ -159,11 +159,8 @@ class Layouts:
                 self._catch_up(cut, self._settled_pause(length, is_repaired=False), is_repaired=False)
         for (length, weight), only_with in moved.items():
             if length:
-                repaired.append(
-                    cut := self._repaired_cut(
-                        length, weight, only_with, repaired_earlier * (length >= self.repaired.wide)
-                    )
-                )
+                its_earlier = repaired_earlier if length >= self.repaired.wide else 0
+                repaired.append(cut := self._repaired_cut(length, weight, only_with, its_earlier))
                 self._catch_up(cut, self._settled_pause(length, is_repaired=True), is_repaired=True)
         shared, system = self._shared_within(max(moved)[0]), self._system()
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
@@ -197,7 +194,9 @@ class Layouts:
     def _settled_pause(self, length: int, *, is_repaired: bool) -> float | None:
         """A rule that goes by the stretch at hand has skipped the earlier ones' writes, and so must make them now."""
         layout = self.repaired if is_repaired else self.as_sent
-        return layout.pauses.get(length) if layout.is_settled(self._template ^ is_repaired, self._tallies) else None
+        if (pause := layout.pauses.get(length)) is None:
+            return None
+        return pause if layout.is_settled(self._template ^ is_repaired, self._tallies) else None
 
     def _catch_up(self, cut: Cut, pause: float | None, *, is_repaired: bool) -> None:
         """A rule that has only now come to mark this place would have left it cached in the earlier stretches too."""

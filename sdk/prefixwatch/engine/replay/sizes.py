@@ -74,11 +74,8 @@ class Sizes:
         usage, call = self.usage, self.usage.call
         if call.continues_state or call.fingerprint.reply.rewritten or usage.input is None:
             return
-        own: tuple[float, int] = self.rest, self.total
-        shortest, longest, known = memory.heads.get(key := self._head.loose_key) or (own, own, 0)
         shown = (usage.read or 0) + (usage.written or 0) if usage.last_entry == self._head.marked_end else 0
-        if shown or not shortest < own < longest:
-            memory.heads[key] = min(shortest, own), max(longest, own), shown or known
+        _add_size(memory, self._head.loose_key, (self.rest, self.total), shown)
         if self.tools and self._head.density > 1 and not call.last_turn:
             self._guess_tools(memory)
 
@@ -88,12 +85,8 @@ class Sizes:
         To count too many would promise too much of a breakpoint within the system prompt.
         """
         own, key = (self.end_weight - self.tools, self.total), self._head.tools_key ^ 1
-        shortest, longest, _ = memory.heads.get(key) or (own, own, 0)
-        (short_bytes, short_tokens), (long_bytes, long_tokens), _ = memory.heads[key] = (
-            min(shortest, own),
-            max(longest, own),
-            0,
-        )
+        _add_size(memory, key, own)
+        (short_bytes, short_tokens), (long_bytes, long_tokens), _ = memory.heads[key]
         if long_bytes - short_bytes >= _SMALLEST_SPREAD and long_tokens > short_tokens:
             weight = short_tokens * (long_bytes - short_bytes) / (long_tokens - short_tokens) - short_bytes
             memory.tool_scales[key] = min(1, max(1 / self._head.density, weight / self.tools))
@@ -153,3 +146,10 @@ class Sizes:
 
     def tokens_before(self, point: Point) -> int:
         return self.tokens(self.weight_before(point))
+
+
+def _add_size(memory: Memory, key: int, own: tuple[float, int], shown: int = 0) -> None:
+    """`own` is a call's bytes and tokens, and `shown` the tokens that a breakpoint has shown its head to be."""
+    shortest, longest, known = memory.heads.get(key) or (own, own, 0)
+    if shown or not shortest < own < longest:
+        memory.heads[key] = min(shortest, own), max(longest, own), shown or known

@@ -160,9 +160,8 @@ class Reach:
                         needs = *cut.causes, *self._differences(like.sender)
                         self._add(self.shared, tokens, like, needs, cut.only_with)
         if opening.forerunner:
-            for name in (
-                (cache.name ^ 1,) if opening.forerunner.causes else (cache.with_tools, cache.name, cache.name ^ 1)
-            ):
+            unrepaired = () if opening.forerunner.causes else (cache.with_tools, cache.name)
+            for name in (*unrepaired, cache.name ^ 1):
                 self._use(opening.forerunner, name)
 
     def _use(self, cut: Cut, cache: int) -> Entry | None:
