@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from prefixwatch.schema.fingerprint import Section
 from prefixwatch.schema.result import Change
+from prefixwatch.schema.turns import Turns
 
 LEDGER_VERSION = 8
 NONE, SHORT, LONG = range(3)
@@ -52,25 +53,6 @@ class Bills(Struct, array_like=True, gc=False):
         if cause and cause not in self.causes:
             return 0
         return self.calls - self.set_back * (cause == "varying_first")
-
-
-class Turns(NamedTuple):
-    """Sums over the calls that are about equally far into their conversations."""
-
-    calls: int = 0
-    tools: int = 0
-    head: int = 0
-    history: int = 0
-    """In tokens. The head is the tools and the system prompt."""
-    added: int = 0
-    asked: int = 0
-    kept: int = 0
-    """Of the history: its newest turn, what follows the model's part in that, and the rest unless it was trimmed."""
-    trims: int = 0
-    even_trims: int = 0
-    """Those that left no fewer blocks than there were before."""
-    spared: int = 0
-    """The tokens at the start of the history that trims left alone."""
 
 
 class Segment(Struct, frozen=True, gc=False):

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch, Turns
+from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch
+from prefixwatch.schema.turns import Turns
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""

@@ -10,8 +10,9 @@ from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.merging import total_of
 from prefixwatch.engine.replay.sources import Reach
 from prefixwatch.schema.causes import SELDOM_CAUSES
-from prefixwatch.schema.ledger import CONTINUES, Turns
+from prefixwatch.schema.ledger import CONTINUES
 from prefixwatch.schema.result import Result
+from prefixwatch.schema.turns import Turns
 
 _DEPTH_BITS = 3
 _NO_TRIM = 0, 0, 0.0
