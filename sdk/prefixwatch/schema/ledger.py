@@ -12,7 +12,7 @@ from prefixwatch.schema.fingerprint import Section
 from prefixwatch.schema.result import Change
 from prefixwatch.schema.turns import Turns
 
-LEDGER_VERSION = 8
+LEDGER_VERSION = 9
 NONE, SHORT, LONG = range(3)
 """A breakpoint's TTL: there is no breakpoint, or it has the model's default TTL, or its longer one."""
 OPENS, OPENS_AT_ONCE, CONTINUES = range(3)
@@ -103,6 +103,7 @@ class Sketch(Struct, frozen=True, gc=False):
     """The path, offset and place at which the shared text ends once volatile values are out, if it then comes first."""
     pool: PoolRule | None = None
     is_deep: bool = False
+    is_deep_once_repaired: bool = False
     """Whether the shared breakpoint goes behind text that only some conversations share."""
 
 

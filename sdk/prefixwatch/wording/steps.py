@@ -26,6 +26,7 @@ _SORT_PASSAGES = (
     "Calls draw passages or examples from one pool, and the same ones stand in different places. Send the fixed text "
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
+_PARTLY_SHARED = "the text that recurs, also in only some conversations"
 _PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
 _CLEAR_SELDOM = " Send one only on a change. If they pile up, clear them all at once when they have doubled the prompt."
 _CODE = {
@@ -163,11 +164,12 @@ def _shared_place(sketch: Sketch | None) -> str:
 
 def _fixed_end(sketch: Sketch | None, main_cause: str) -> str:
     """The shared breakpoint's place once the plan has moved some text."""
+    text = _PARTLY_SHARED if sketch and sketch.is_deep_once_repaired else "the fixed text"
     if not (sketch and sketch.fixed_end) or main_cause == "varying_first":
-        return "at the end of the fixed text"
+        return f"at the end of {text}"
     path, offset, place = sketch.fixed_end
     where = "within" if offset else "at the end of"
-    return f"after the fixed text (in a typical call, {where} {_block(sketch, path, place)})"
+    return f"after {text} (in a typical call, {where} {_block(sketch, path, place)})"
 
 
 def _last_place(agent: AgentPlan) -> str:

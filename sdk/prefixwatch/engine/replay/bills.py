@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import inf
 
 from prefixwatch.engine.cache import Point
 from prefixwatch.engine.providers import Rates
@@ -15,6 +16,7 @@ _MOST_CAUSES = 5
 _SLACK = 0.1
 """The share by which a read may differ from its prediction, since sizes only estimate tokens."""
 _NOTHING: frozenset[str] = frozenset()
+_UNMOVED = 0, 0, 0
 _PLACES: dict[tuple[int, int], int] = {policy: place for place, policy in enumerate(POLICIES)}
 # Plain tuples, as Python unpacks them several times as fast.
 _AS_ASKED = tuple((shared, end) for shared, end in POLICIES)
@@ -136,7 +138,9 @@ class Bill:
             added, inherited = added + reach.carried.get(cause, 0), inherited + reach.inherited.get(cause, 0)
         stored = reach.end_tokens + added - (reach.note if "system.edited" in repaired else 0)
         total, end = prompt.sizes.total + added, prompt.call.rules.cacheable(stored)
-        shared, from_shared = self._shared(repaired), self._reads(reach.shared, repaired, 0, total)
+        shared = self._shared(repaired)
+        marked = shared if repaired and prompt.usage.needs_breakpoints else _UNMOVED
+        from_shared = self._reads(reach.shared, repaired, 0, total, marked)
         if (from_shared[SHORT] > shared[SHORT] or from_shared[LONG] > shared[LONG]) and prompt.usage.needs_breakpoints:
             from_shared = 0, min(from_shared[SHORT], shared[SHORT]), min(from_shared[LONG], shared[LONG])
         from_own = self._reads(reach.own, repaired, inherited, stored)
@@ -151,9 +155,17 @@ class Bill:
         return 0, short, long
 
     def _reads(
-        self, sources: Sequence[Source], repaired: frozenset[str], inherited: int, most: int
+        self,
+        sources: Sequence[Source],
+        repaired: frozenset[str],
+        inherited: int,
+        most: int,
+        marked: Sequence[int] = _UNMOVED,
     ) -> tuple[int, int, int]:
-        """The tokens read with no breakpoint, with the short TTL, and with the long one."""
+        """The tokens read with no breakpoint, with the short TTL, and with the long one.
+
+        `marked` is where a repair moves the shared breakpoint, which then leaves no entry in an earlier place.
+        """
         prompt, short, long = self.reach.prompt, 0, 0
         for source in sources:
             if source.wait > prompt.ttls[1]:
@@ -161,9 +173,10 @@ class Bill:
             if repaired.issuperset(source.needs) and repaired.isdisjoint(source.unless):
                 tokens = source.tokens + inherited * source.grows
                 tokens = prompt.call.rules.cacheable(tokens if tokens < most else most)
-                if tokens > long and source.only_with != SHORT:
+                only_with, place = (source.cut.only_with, (1 + _SLACK) * tokens) if source.cut else (NONE, inf)
+                if tokens > long and only_with != SHORT and place >= marked[LONG]:
                     long = tokens
-                if tokens > short and source.wait <= prompt.ttls[0] and source.only_with != LONG:
+                if tokens > short and source.wait <= prompt.ttls[0] and only_with != LONG and place >= marked[SHORT]:
                     short = tokens
         return 0, short, long
 

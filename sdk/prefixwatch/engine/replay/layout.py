@@ -65,7 +65,9 @@ class Layout:
         self.wide = self.deep = length = 0
         """What at least half as many share as share anything, and what it pays best to mark."""
         self._gains = {0: 0.0}
-        self._kin: tuple[int, int] | None = None
+        self._kin: int | None = None
+        self._base = 0
+        """What all of its kin share."""
         self._is_known = is_known
         self._starts: dict[int, int] = {}
         """For each place that may be marked, where its level begins."""
@@ -83,7 +85,7 @@ class Layout:
             if self._gains[place] > self._gains[self.deep]:
                 self.deep = place
             self.wide = self.deep if 2 * count >= counts[0] else self.wide
-        if self.deep == self.wide and terms.is_written and not is_automatic:  # then even a rare return may pay
+        if self.deep == self.wide and not is_automatic:  # even a rare return counts for the rule
             least = (1 + _WORTH_SPLITTING) * self.ends[self.deep]
             self.deep = min((place for place in self._gains if self.ends[place] > least), default=self.deep)
 
@@ -95,26 +97,32 @@ class Layout:
 
     def use(self, kin: int, now: float, memory: Memory) -> None:
         """Finds how long each prefix has lain unused. A customer's text is worth no marking if it is back too late."""
-        memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
         for place, start in self._starts.items():
-            since_lead = memory.reopen(self._lead(start) ^ kin, now) if start else 0
+            since_lead = memory.reopen(self._lead(start) ^ kin, now)
             pause = memory.reopen(self.key(place) ^ kin, now)
             if pause is None and self._is_known(self.units[place - 1]):
-                pause = 0 if since_lead is None and memory.forgets_openings else since_lead
+                pause = 0 if since_lead is None and (memory.forgets_openings or not start) else since_lead
             self.pauses[place] = pause
+        memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
 
     def weigh(self, template: int, tallies: Tallies) -> None:
         self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
 
-    def weigh_with_kin(self, template: int, kin: int, common: int, tallies: Tallies) -> None:
+    def join(self, kin: int, common: int) -> None:
         """`common` is the length of the kin's base."""
-        base = max(place for place in self._gains if place <= common)
-        if self.ends[base] >= WORTH_MARKING:
+        self._base = max(place for place in self._gains if place <= common)
+        self._kin = kin if self.ends[self._base] >= WORTH_MARKING else None
+
+    def weigh_with_kin(self, template: int, tallies: Tallies) -> None:
+        if self._kin:
             deepest = self.deep, self.ends[self.deep]
-            if self.wide > base:
-                deepest = max(self.choose(template, tallies, ttl) for ttl in (SHORT, LONG))
-            self._count(tallies.to_add_to(kin), base, *deepest)
-            self._kin = kin, base
+            if self.wide > self._base:
+                deepest = max(self._by_rule(template, tallies, ttl, self.wide) for ttl in (SHORT, LONG))
+            self._count(tallies.to_add_to(self._kin), self._base, *deepest)
+
+    def is_past_base(self, weight: float) -> bool:
+        """Whether a breakpoint there holds text that only some of its kin share."""
+        return weight > (1 + _WORTH_SPLITTING) * self.ends[self._base or self.wide]
 
     def choose(self, template: int, tallies: Tallies, ttl: int) -> tuple[int, float]:
         """The length and the weight before the breakpoint, by one rule for all of the template's calls.
@@ -122,15 +130,22 @@ class Layout:
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
         if self._kin:
-            kin, base = self._kin
-            mark = self._by_rule(tallies.to_decide_by(kin), ttl, base)
-            if base in (mark[0], self.wide):
+            mark = self._by_rule(self._kin, tallies, ttl, self._base)
+            if self._base in (mark[0], self.wide):
                 return mark
-        return self._by_rule(tallies.to_decide_by(template), ttl, self.wide)
+        return self._by_rule(template, tallies, ttl, self.wide)
 
-    def is_settled(self, template: int, tallies: Tallies) -> bool:
-        """Whether earlier stretches alone decide its place."""
-        return tallies.is_settled(self._kin[0] if self._kin else template)
+    def repays(self, template: int, tallies: Tallies, ttl: int, weight: float) -> bool:
+        """Whether a miss here makes up for what the earlier stretches gained by marking less."""
+        before, now = tallies.before_and_now(rule := self._kin or template)
+        missed = weight * (_READ_SAVES + (_LONG_WRITE_COSTS if ttl == LONG else _WRITE_COSTS))
+        return self.is_past_base(weight) and tallies.repays((rule, ttl), -self._advantage(before, now, ttl), missed)
+
+    def _advantage(self, tally: Tally, latest: Tally, ttl: int) -> float:
+        """Of marking all that recurs, over marking what all share."""
+        usual = self.ends[-1] * latest.share / (latest.deeper or 1)
+        in_vain = _WORTH_ORDERING if self._is_automatic else self._terms.in_vain(ttl)
+        return (tally.long_gain if ttl == LONG else tally.gain) - tally.others * usual * in_vain
 
     def _count(self, tally: Tally, shallow: int, length: int, weight: float) -> None:
         short, long = self._gains_by_ttl(length, weight) if length > shallow else (0, 0)
@@ -150,12 +165,13 @@ class Layout:
             return self._gains[length], self._gains[length]
         return self._terms.gains(weight, self.pauses.get(length))
 
-    def _by_rule(self, tally: Tally | None, ttl: int, shallow: int) -> tuple[int, float]:
-        if not (tally and tally.deeper):
+    def _by_rule(self, rule: int, tallies: Tallies, ttl: int, shallow: int) -> tuple[int, float]:
+        before, tally = tallies.before_and_now(rule)
+        if not tally.deeper:
             return shallow, self.ends[shallow]
         usual = self.ends[-1] * tally.share / tally.deeper
-        gain, in_vain = tally.long_gain if ttl == LONG else tally.gain, self._terms.in_vain(ttl)
-        pays = gain > tally.others * usual * (_WORTH_ORDERING if self._is_automatic else in_vain)
+        # Where the past alone says otherwise, the clearer of the two decides. Either would err by the other's margin.
+        pays = self._advantage(tally, tally, ttl) + self._advantage(before, tally, ttl) * tallies.is_settled(rule) > 0
         # Where what all share is too short to cache, the other choice is no breakpoint, which is a policy of its own.
         if not pays and (self._is_automatic or self.ends[shallow] >= WORTH_MARKING):
             return shallow, self.ends[shallow]

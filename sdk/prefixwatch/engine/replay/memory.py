@@ -136,6 +136,27 @@ class Tally(Struct, array_like=True, gc=False):
         return self.deeper + self.others
 
 
+class Forms(Struct, array_like=True, gc=False):
+    """Of a system block that holds dates, numbers or ids. The first three are the last form's."""
+
+    exact: bytes
+    chunks: bytes
+    lines: bytes
+    is_volatile: bool
+    """Whether forms differ by a few values alone."""
+    in_all: frozenset[int]
+    """The chunks that every form has had."""
+
+
+class Base(Struct, array_like=True, gc=False):
+    """What all the openings of a kind share, and the hour that last showed it."""
+
+    length: int
+    weight: float
+    key: int
+    hour: int
+
+
 class Tip(Struct, array_like=True, gc=False):
     """What a call's children need of it."""
 
@@ -175,11 +196,11 @@ class Memory(Struct):
     hour: int = 0
     recurrences: dict[int, int] = {}
     """How many conversations each chunk, block or tool list has opened."""
-    system_blocks: dict[int, tuple[bytes, bytes, bytes, bool]] = {}
-    """By masked hash: the last form's hash, chunks and lines, and whether forms differ by a few values alone."""
+    system_blocks: dict[int, Forms] = {}
+    """By masked hash."""
     tallies: dict[int, Tally] = {}
-    bases: dict[int, tuple[int, int, int]] = {}
-    """By kind of prompt: the length and the key of what all its openings share, and the hour that last showed it."""
+    bases: dict[int, Base] = {}
+    """By kind of prompt."""
     opened: dict[int, float] = {}
     """When a conversation last opened with each prefix, from the earliest on."""
     lacked: dict[int, int] = {}

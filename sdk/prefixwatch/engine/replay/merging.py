@@ -13,9 +13,9 @@ from prefixwatch.schema.turns import Turns
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
-_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None, bool]
+_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None, bool, bool]
 """A kind of prompt, and the block for its breakpoint: as the text stands, and without its volatile values.
-Then come the rule for its passages, and `is_deep`."""
+Then come the rule for its passages, and whether it is deep in each case."""
 _LABELS = attrgetter("environment", "agent", "release", "provider", "model", "api")
 _SUMS = (
     "calls", "untimed", "left_out", "spent_usd", "input_tokens", "read_tokens", "replayed_tokens",
@@ -126,7 +126,8 @@ def _revises(later: Sketch, earlier: Sketch) -> bool:
 
 
 def _advice(sketch: Sketch) -> _Advice:
-    return sketch.kin, _block(sketch), sketch.fixed_end and sketch.fixed_end[::2], sketch.pool, sketch.is_deep
+    fixed_block = sketch.fixed_end and sketch.fixed_end[::2]
+    return sketch.kin, _block(sketch), fixed_block, sketch.pool, sketch.is_deep, sketch.is_deep_once_repaired
 
 
 def _block(sketch: Sketch) -> tuple[str, int]:

@@ -6,8 +6,9 @@ rule says whether to go past their *base*, which all of them share. A *template*
 what most share, such as a main customer's block. Its rule says whether to go past that.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, groupby, takewhile
 from operator import itemgetter
@@ -16,8 +17,16 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.as_sent import Cache
-from prefixwatch.engine.replay.layout import HIDDEN_AT_EDGE, WORTH_MARKING, Layout, Terms, key_of, sample_of
-from prefixwatch.engine.replay.memory import Cut, Memory, Opening, use
+from prefixwatch.engine.replay.layout import (
+    HIDDEN_AT_EDGE,
+    WORTH_MARKING,
+    WORTH_MOVING,
+    Layout,
+    Terms,
+    key_of,
+    sample_of,
+)
+from prefixwatch.engine.replay.memory import Base, Cut, Memory, Opening, use
 from prefixwatch.engine.replay.pools import Pooled
 from prefixwatch.engine.replay.rivals import Rivals
 from prefixwatch.engine.replay.sharing import Part, Sharing, row_of, unit_of, without_values
@@ -45,7 +54,7 @@ class Layouts:
         self._cache, self.now = call.setup.derive(Cache), call.fingerprint.micros / 1e6
         self.terms = Terms(self._cache.ttls, sharing.later_turns[call.stream] > 0)
         lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=is_automatic, terms=self.terms)
-        self.parts = parts = [_by_chunks_if_they_tell_more(part, counts) for part in parts]
+        self.parts = parts = [*map(sharing.with_chunks_apart, parts)]
         units, weights = row_of(parts)
         stops = [*accumulate(len(part.units) for part in parts)]
         found = [*map(counts.__getitem__, units)]
@@ -58,6 +67,7 @@ class Layouts:
             found = [*map(counts.__getitem__, self._in_place)]
         self.may_be_pooled = len({1, *found}) > 3
         self.pooled: Pooled | None = None
+        self.is_later_turn = False
         if rivals.lighter:
             found = [1 if unit in rivals.lighter else count for unit, count in zip(self._in_place, found, strict=True)]
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
@@ -104,9 +114,19 @@ class Layouts:
                 if one.sizes.usage.needs_breakpoints:
                     by_kin[one.kin ^ variant].append((one._template ^ variant, layout))
         for kin, members in by_kin.items():
-            common, key = _base(kin, [layout for _, layout in members], sharing.memory)
+            base = _base(kin, [layout for _, layout in members], sharing.memory)
             for template, layout in members:
-                layout.weigh_with_kin(template, kin ^ key ^ _OF_KIN, common, sharing.tallies)
+                layout.join(kin ^ base.key ^ _OF_KIN, base.length)
+                layout.weigh_with_kin(template, sharing.tallies)
+
+    def follow_kin(self) -> None:
+        """A later turn with an opening of its own has no say in the rule, but is marked by it."""
+        self.is_later_turn = True
+        for variant, layout in enumerate((self.as_sent, self.repaired)):
+            if base := self._memory.bases.get(self.kin ^ variant):
+                # By weight, as its text is in other units once a slow clock has first changed.
+                common = bisect_right(layout.ends, base.weight + WORTH_MOVING) - 1
+                layout.join(self.kin ^ variant ^ base.key ^ _OF_KIN, common)
 
     def marked(self, ttl: int) -> _Mark:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
@@ -121,6 +141,9 @@ class Layouts:
         if self.pooled:
             return self.pooled.shared_units(ttl)
         return self._shared_within(self._moved(ttl)[0])
+
+    def is_deep_once_repaired(self, ttl: int) -> bool:
+        return not self.pooled and self.repaired.is_past_base(self._moved(ttl)[1])
 
     def _unmoved(self, ttl: int) -> _Mark:
         return self.as_sent.choose(self._template, self._tallies, ttl)
@@ -139,7 +162,8 @@ class Layouts:
         weight += self._hidden
         for part in self.parts:
             is_shared = bytes(map(shared.__contains__, part.units))
-            weight += HIDDEN_AT_EDGE * (is_shared.count(b"\0\1") + is_shared.count(b"\1\0")) * (not part.masked)
+            edges = is_shared.count(b"\0\1") + is_shared.count(b"\1\0")
+            weight += 0 if part.masked in shared else HIDDEN_AT_EDGE * edges
         causes = ["system.volatile"] if shared & self._volatile else []
         is_reordered = not shared.issuperset(self._in_place[: len(shared)])
         if not causes or length > len(shared) or is_reordered:
@@ -156,12 +180,12 @@ class Layouts:
         for (length, weight), only_with in places.items():
             if length:
                 as_sent.append(cut := self.as_sent.cut(length, weight, self.as_sent.units, only_with, earlier))
-                self._catch_up(cut, self._settled_pause(length, is_repaired=False), is_repaired=False)
+                self._catch_up(cut, self.as_sent.pauses.get(length), is_repaired=False)
         for (length, weight), only_with in moved.items():
             if length:
                 its_earlier = repaired_earlier if length >= self.repaired.wide else 0
                 repaired.append(cut := self._repaired_cut(length, weight, only_with, its_earlier))
-                self._catch_up(cut, self._settled_pause(length, is_repaired=True), is_repaired=True)
+                self._catch_up(cut, self.repaired.pauses.get(length), is_repaired=True)
         shared, system = self._shared_within(max(moved)[0]), self._system()
         family = max(shared.intersection(self.repaired.units[: self.repaired.wide], dict(system)), default=0)
         varying = sum(weight for unit, weight in system if unit not in shared)
@@ -191,20 +215,21 @@ class Layouts:
         recurring = min(recurring, layout.ends[layout.deep])
         return dict.fromkeys(sorted(weights.items()), NONE), dict.fromkeys(moved, NONE), recurring
 
-    def _settled_pause(self, length: int, *, is_repaired: bool) -> float | None:
-        """A rule that goes by the stretch at hand has skipped the earlier ones' writes, and so must make them now."""
-        layout = self.repaired if is_repaired else self.as_sent
-        if (pause := layout.pauses.get(length)) is None:
-            return None
-        return pause if layout.is_settled(self._template ^ is_repaired, self._tallies) else None
-
     def _catch_up(self, cut: Cut, pause: float | None, *, is_repaired: bool) -> None:
         """A rule that has only now come to mark this place would have left it cached in the earlier stretches too."""
         if pause is None or (then := self.now - pause) >= self._began:
             return
         entries, cache = self._memory.shared, self._cache
         names = [cache.name ^ 1] if is_repaired else [cache.name, cache.with_tools]
-        for name in () if cut.key ^ names[0] in entries else names:
+        if cut.key ^ names[0] in entries:
+            return
+        layout, ttl = (
+            self.repaired if is_repaired else self.as_sent,
+            cut.only_with or (LONG if pause > cache.ttls[0] else SHORT),
+        )
+        if not self.pooled and layout.repays(self._template ^ is_repaired, self._tallies, ttl, cut.weight):
+            return
+        for name in names:
             use(entries, cut.key ^ name, then, then, cache.ttls[1], sender=cache.sender)
 
     def _system(self) -> list[tuple[int, float]]:
@@ -221,12 +246,6 @@ def _by_ttl(place_with: Callable[[int], _Mark]) -> dict[_Mark, int]:
     """The shallower place first, each with its `Cut.only_with`."""
     short, long = place_with(SHORT), place_with(LONG)
     return {short: NONE} if short[0] == long[0] else dict(sorted([(short, SHORT), (long, LONG)]))
-
-
-def _by_chunks_if_they_tell_more(part: Part, counts: Mapping[int, int]) -> Part:
-    """A block may have a clock, and words of one conversation's own as well."""
-    is_mixed = part.masked and 2 * counts[part.masked] <= max(map(counts.__getitem__, part.units))
-    return part._replace(masked=0) if is_mixed else part
 
 
 def _take_out_recut(counts: list[int], weights: Sequence[float]) -> float:
@@ -255,11 +274,11 @@ def _recurring(ranked: list[_Ranked]) -> list[_Ranked]:
     ]
 
 
-def _base(kin: int, layouts: Sequence[Layout], memory: Memory) -> tuple[int, int]:
-    """The length and the key of what they all share, also with those of the last day."""
+def _base(kin: int, layouts: Sequence[Layout], memory: Memory) -> Base:
+    """What they all share, also with those of the last day."""
     columns = zip(*(one.units[: one.wide] for one in layouts), strict=False)
     common = sum(1 for _ in takewhile(lambda units: len(set(units)) == 1, columns))
-    length, key, hour = memory.bases.get(kin, (0, 0, 0))
-    if not (0 < length < common and layouts[0].key(length) == key and memory.hour - hour < 24):
-        length, key, _ = memory.bases[kin] = common, layouts[0].key(common), memory.hour
-    return length, key
+    base, first = memory.bases.get(kin), layouts[0]
+    if not (base and 0 < base.length < common and first.key(base.length) == base.key and memory.hour - base.hour < 24):
+        base = memory.bases[kin] = Base(common, first.ends[common], first.key(common), memory.hour)
+    return base

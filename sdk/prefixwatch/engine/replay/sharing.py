@@ -4,13 +4,13 @@ A prompt's opening is a row of *units*: its tool list, the chunks of its large t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.memory import Forms, Memory
 from prefixwatch.engine.replay.rivals import Rivals, rivals_in
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.tallies import Tallies
@@ -18,7 +18,7 @@ from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chun
 
 _MOST_BLOCKS, _HASH_BITS = 200, 48
 _SMALL_BLOCK = 1024
-_A_LITTLE = 0.3
+_A_LITTLE, _NEARLY_ALL = 0.3, 0.9
 
 
 class Part(NamedTuple):
@@ -30,6 +30,8 @@ class Part(NamedTuple):
     weights: Sequence[float]
     masked: int = 0
     """Of a system block whose forms differ by a few values: the one unit that it would be without them."""
+    apart: frozenset[int] = frozenset()
+    """The chunks that `masked` does not stand for, since other blocks have them too."""
 
 
 class Sharing:
@@ -44,21 +46,20 @@ class Sharing:
         self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
         self._unchunked: set[bytes] = set()
-        self._new_blocks: set[int] = set()
 
     def notice(self, sizes: Sizes, *, with_history: bool) -> None:
         """Finds the system blocks that differ from call to call by nothing but a few dates, numbers or ids."""
         self.began = min(self.began, sizes.usage.call.fingerprint.micros / 1e6)
         history = sizes.usage.call.fingerprint.history[:_MOST_BLOCKS] if with_history else ()
         self._unchunked.update(block.exact for block in history if not block.chunks)
-        known = self.memory.system_blocks
-        for block in sizes.usage.call.fingerprint.system:
-            if block.own_masked:
-                exact, chunks, lines, _ = known.get(key := unit_of(block.masked), (b"", b"", b"", False))
-                if exact != block.exact:
-                    is_volatile = bool(exact) and _differs_little(block, chunks, lines)
-                    self._new_blocks.update(() if exact else [key])
-                    known[key] = block.exact, block.chunks, block.lines, is_volatile
+        known, system = self.memory.system_blocks, sizes.usage.call.fingerprint.system
+        for key, block in {unit_of(block.masked): block for block in system if block.own_masked}.items():
+            self._found[key] += 1  # also before a slow clock has first changed
+            if (last := known.get(key)) is None:
+                known[key] = Forms(block.exact, block.chunks, block.lines, False, frozenset(block.chunk_ids))
+            elif last.exact != block.exact:
+                is_volatile, in_all = _differs_little(block, last), last.in_all.intersection(block.chunk_ids)
+                known[key] = Forms(block.exact, block.chunks, block.lines, is_volatile, in_all)
 
     def parts_of(self, sizes: Sizes, *, with_history: bool) -> list[Part]:
         call, parts = sizes.usage.call, []
@@ -73,15 +74,21 @@ class Sharing:
 
     def count(self, openings: Sequence[Sequence[Part]]) -> list[Rivals]:
         for parts in openings:
-            self._found.update({unit for part in parts for unit in (*part.units, part.masked)})
+            self._found.update({unit for part in parts for unit in part.units})
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
         return rivals_in([*map(row_of, openings)], known, self._found)
 
     def is_known(self, unit: int) -> bool:
-        """Whether an earlier stretch had it, even as a block whose values had yet to change."""
-        is_counted = self.memory.recurrences[unit] > self._found[unit]
-        return is_counted or (unit in self.memory.system_blocks and unit not in self._new_blocks)
+        """Whether an earlier stretch had it."""
+        return self.memory.recurrences[unit] > self._found[unit]
+
+    def with_chunks_apart(self, part: Part) -> Part:
+        """A block may have a clock, and words of one customer's or conversation's own as well."""
+        counts = self.memory.recurrences
+        if not part.masked or counts[part.masked] >= _NEARLY_ALL * max(map(counts.__getitem__, part.units)):
+            return part
+        return part._replace(apart=frozenset(map(_unit_of_chunk, self.memory.system_blocks[part.masked].in_all)))
 
     def _units_of(self, block: Block) -> tuple[Sequence[int], Sequence[float]]:
         """A history has chunks only up to the model's first turn, yet an example is one text wherever it stands."""
@@ -94,22 +101,29 @@ class Sharing:
             return [whole], [block.size]
         if (known := self._units.get(block.exact)) is None:
             sizes = [*map(chunk_size, ids := block.chunk_ids)]
-            units = [size << _HASH_BITS | chunk >> 64 - _HASH_BITS for size, chunk in zip(sizes, ids, strict=True)]
+            units = [*map(_unit_of_chunk, ids)]
             scale = block.size / (sum(sizes) or 1)
             known = self._units[block.exact] = units, [size * scale for size in sizes]
         return known
 
     def _masked(self, section: Section, block: Block) -> int:
         key = unit_of(block.masked) if section == "system" and block.own_masked else 0
-        return key if key and self.memory.system_blocks[key][3] else 0
+        return key if key and self.memory.system_blocks[key].is_volatile else 0
 
 
 def row_of(parts: Sequence[Part]) -> tuple[list[int], list[float]]:
     return [unit for part in parts for unit in part.units], [weight for part in parts for weight in part.weights]
 
 
-def without_values(part: Part) -> Iterator[tuple[int, float]]:
-    return iter([(part.masked, sum(part.weights))]) if part.masked else zip(part.units, part.weights, strict=True)
+def without_values(part: Part) -> Iterable[tuple[int, float]]:
+    if not part.masked:
+        return zip(part.units, part.weights, strict=True)
+    if not part.apart:
+        return [(part.masked, sum(part.weights))]
+    weights: defaultdict[int, float] = defaultdict(float)
+    for unit, weight in zip(part.units, part.weights, strict=True):
+        weights[unit if unit in part.apart else part.masked] += weight
+    return weights.items()
 
 
 def unit_of(digest: bytes, size: int = 0) -> int:
@@ -117,14 +131,18 @@ def unit_of(digest: bytes, size: int = 0) -> int:
     return min(size, 0xFFFF) << _HASH_BITS | int.from_bytes(digest[: _HASH_BITS // 8])
 
 
+def _unit_of_chunk(chunk: int) -> int:
+    return chunk_size(chunk) << _HASH_BITS | chunk >> 64 - _HASH_BITS
+
+
 def bytes_of(chunk: int) -> int:
     return chunk >> _HASH_BITS
 
 
-def _differs_little(block: Block, chunks: bytes, lines: bytes) -> bool:
+def _differs_little(block: Block, last: Forms) -> bool:
     """A table of figures also differs by numbers alone, but is no fixed text with a value in it."""
-    if block.chunks and chunks:
-        changed = sum(map(chunk_size, set(block.chunk_ids) - set(replace(block, chunks=chunks).chunk_ids)))
+    if block.chunks and last.chunks:
+        changed = sum(map(chunk_size, set(block.chunk_ids) - set(replace(block, chunks=last.chunks).chunk_ids)))
         return changed <= max(_SMALL_BLOCK / 2, _A_LITTLE * block.size)
-    changed_bytes = sum(one != other for one, other in zip(block.lines, lines, strict=False))
-    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, _A_LITTLE * len(lines))
+    changed_bytes = sum(one != other for one, other in zip(block.lines, last.lines, strict=False))
+    return block.size <= _SMALL_BLOCK or changed_bytes <= max(2 * SHORT_HASH_SIZE, _A_LITTLE * len(last.lines))

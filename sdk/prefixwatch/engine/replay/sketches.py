@@ -49,11 +49,12 @@ class Sketcher:
         self._kinds: defaultdict[_Place | None, _Kind] = defaultdict(_Kind)
         """None has those whose shared text, as it stands, is too short to cache."""
         self._guessed = _Kind()
-        """Those that mark text which has not recurred, so that nothing shows where it ends."""
+        """Those that mark text which has not recurred, so that nothing shows where it ends.
+        Later turns are among them, since they lack the opening message and have no say in the rule."""
 
     def add(self, sizes: Sizes, layouts: Layouts) -> None:
         length, weight = layouts.marked(self._ttl)
-        if weight != layouts.as_sent.ends[length]:
+        if weight != layouts.as_sent.ends[length] or layouts.is_later_turn:
             self._guessed.add(sizes, layouts)
         else:
             is_cached = sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
@@ -102,9 +103,8 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     length, fixed_end = layouts.marked(ttl)[0], _fixed_end(shared, sizes, layouts)
     place, is_deep = _place_after(length, sizes, layouts), length > min(layouts.as_sent.levels, default=length)
     pool = layouts.pooled.rules[ttl] if layouts.pooled else None
-    return Sketch(
-        sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool, is_deep=is_deep
-    )
+    sketch = Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool)
+    return replace(sketch, is_deep=is_deep, is_deep_once_repaired=layouts.is_deep_once_repaired(ttl))
 
 
 def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> _Place | None:

@@ -13,7 +13,7 @@ from prefixwatch.engine.replay.memory import Cut, Entry, Memory, Opening, Sender
 from prefixwatch.engine.replay.notes import Passing, count_turn, passing_text
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.fingerprint import HASH_SIZE
-from prefixwatch.schema.ledger import CONTINUES, NONE, OPENS, OPENS_AT_ONCE
+from prefixwatch.schema.ledger import CONTINUES, OPENS, OPENS_AT_ONCE
 from prefixwatch.schema.result import Result
 
 _OVERLAP_SECONDS = 0.5
@@ -28,8 +28,8 @@ class Source(Struct, gc=False):
     wait: float
     """The TTL that it takes, in seconds."""
     needs: tuple[str, ...] = ()
-    only_with: int = NONE
-    """That of its cut."""
+    cut: Cut | None = None
+    """Where the shared breakpoint must stand to find it."""
     grows: bool = False
     """It also holds what repairs have added to the conversation: up to `Reach.inherited`."""
     unless: tuple[str, ...] = ()
@@ -98,15 +98,15 @@ class Reach:
         return xxh3_64_intdigest(self.prompt.call.chain[: length * HASH_SIZE])
 
     def _add(
-        self, sources: list[Source], tokens: int, entry: Entry, needs: tuple[str, ...] = (), only_with: int = NONE
+        self, sources: list[Source], tokens: int, entry: Entry, needs: tuple[str, ...] = (), cut: Cut | None = None
     ) -> None:
         prompt = self.prompt
         idle = prompt.now - entry.last_used if prompt.is_timed else 0
         # A call that carries its parent's reply was sent after all that the parent used had been written.
         wait = idle if entry.burst_began <= self._answered_at else prompt.wait(entry)
-        sources.append(Source(tokens, wait, needs, only_with))
+        sources.append(Source(tokens, wait, needs, cut))
         if wait > prompt.ttls[0] and idle < _OVERLAP_SECONDS:
-            sources.append(Source(tokens, idle, (*needs, "concurrent"), only_with))
+            sources.append(Source(tokens, idle, (*needs, "concurrent"), cut))
 
     def _forget_dropped_text(self, parent: Tip, notes: int) -> None:
         """A conversation that has let part of its opening go no longer shares that."""
@@ -134,11 +134,11 @@ class Reach:
                 self.shared_tokens = tokens
                 self.marks.append((cut, tokens))
                 if same := self._use(cut, cache.with_tools):
-                    self._add(self.shared, tokens, same, (), cut.only_with)
+                    self._add(self.shared, tokens, same, (), cut)
                 if like := self._use(cut, cache.name):
                     self.last_sharer, self.pause, found = like, now - like.last_used, cut.weight
                     if like.sender is not cache.sender and (needs := self._differences(like.sender)):
-                        self._add(self.shared, tokens, like, needs, cut.only_with)
+                        self._add(self.shared, tokens, like, needs, cut)
         as_sent = len(self.marks)
         for source in self.shared if self.unshared_by else ():
             source.unless = self.unshared_by
@@ -158,7 +158,7 @@ class Reach:
                     if like:
                         self.last_sharer, self.pause = self.last_sharer or like, now - like.last_used
                         needs = *cut.causes, *self._differences(like.sender)
-                        self._add(self.shared, tokens, like, needs, cut.only_with)
+                        self._add(self.shared, tokens, like, needs, cut)
         if opening.forerunner:
             unrepaired = () if opening.forerunner.causes else (cache.with_tools, cache.name)
             for name in (*unrepaired, cache.name ^ 1):

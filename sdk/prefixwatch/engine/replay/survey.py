@@ -41,8 +41,13 @@ class Survey:
         for layout in layouts.values():
             layout.use()
         # Text that recurs only because one conversation breaks again and again is no reason to mark it.
-        opening = [layouts[result.id] for _, result in fresh if result.root == result.id or result.verdict == "handoff"]
+        opening: list[Layouts] = []
+        later: list[Layouts] = []
+        for _, result in fresh:
+            (opening if result.root == result.id or result.verdict == "handoff" else later).append(layouts[result.id])
         Layouts.weigh(opening, sharing)
+        for one in later:
+            one.follow_kin()
         by_kin: defaultdict[int, list[Layouts]] = defaultdict(list)
         for one in opening:
             by_kin[one.kin].append(one)
