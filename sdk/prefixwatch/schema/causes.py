@@ -134,7 +134,7 @@ _KEY = "Send a `prompt_cache_key` that stays the same through a conversation, wi
 STEPS = {
     "varying_first": Repair(
         "Varying text comes before fixed text",
-        "{varying} come before {fixed}. Put the fixed text first, then any that only some conversations share.",
+        "{varying} come before {fixed}. Put the fixed text first, and the rest in order of how widely it is shared.",
     ),
     "no_breakpoint": Repair(
         MISSES["no_breakpoint"], "This model caches only up to a cache breakpoint, and these calls have none. {policy}"

@@ -88,6 +88,10 @@ class Block(Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash
         return struct.unpack_from(f"<{len(self.chunks) // 8}Q", self.chunks)
 
     @property
+    def line_ids(self) -> list[bytes]:
+        return [self.lines[at : at + SHORT_HASH_SIZE] for at in range(0, len(self.lines), SHORT_HASH_SIZE)]
+
+    @property
     def sorted(self) -> bytes:
         """Its hash with JSON keys sorted and JSON spacing removed."""
         return self.own_sorted or self.exact[: loose_hash_size(self.role)]

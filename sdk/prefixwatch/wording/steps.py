@@ -153,6 +153,8 @@ def _shared_place(sketch: Sketch | None) -> str:
         return "after the text that all calls share"
     block = _block(sketch, sketch.shared_path, sketch.shared_place)
     in_place, in_block, anywhere = sketch.openings
+    if in_block < _NEARLY_ALL * anywhere and sketch.is_deep:
+        return f"after {_PARTLY_SHARED} (in a typical call, in {block})"
     if in_block < _NEARLY_ALL * anywhere:
         return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
     if in_place < _NEARLY_ALL * anywhere:

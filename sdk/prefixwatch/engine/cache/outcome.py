@@ -14,7 +14,7 @@ from prefixwatch.schema.result import UNANSWERED, Explanation
 
 FULL_HIT = 0.9
 _UNCACHED_TAIL = 16  # tokens that a provider adds after the last block
-_CHUNKS_AROUND_AN_EDIT = 1024  # bytes
+_CHUNKS_AROUND_AN_EDIT, _LINES_OF_AN_EDIT = 1024, 2  # bytes, and lines
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -53,7 +53,13 @@ def _replaced_bytes(earlier: Call, call: Call) -> int:
         {chunk for block in one.fingerprint.system for chunk in block.chunk_ids} for one in (earlier, call)
     )
     replaced = min(sum(map(chunk_size, before - after)), sum(map(chunk_size, after - before)))
-    return replaced if replaced > _CHUNKS_AROUND_AN_EDIT else 0
+    return replaced if replaced > _CHUNKS_AROUND_AN_EDIT or (replaced and _has_new_passage(earlier, call)) else 0
+
+
+def _has_new_passage(earlier: Call, call: Call) -> bool:
+    """As against an edit of a line or two, whose chunks are mostly text that stayed."""
+    before, after = ({line for block in one.fingerprint.system for line in block.line_ids} for one in (earlier, call))
+    return len(after - before) > _LINES_OF_AN_EDIT
 
 
 def _lost(lookup: CacheLookup, rates: Rates | None) -> Amount:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from prefixwatch.engine.call import Call
-from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, chunk_size
+from prefixwatch.schema.fingerprint import Block, chunk_size
 
 _MOST_SHARED = 0.2
 _FEWEST_PIECES = 3
@@ -37,16 +37,10 @@ def _is_mostly_new(blocks: Sequence[Block], others: Sequence[Block]) -> bool:
     in_chunks = sum(map(chunk_size, new))
     if in_chunks + sum(block.size for block in changed if not block.chunks) <= least:
         return False
-    lines, theirs = _lines(blocks), _lines(others)
+    lines, theirs = (Counter(line for block in own for line in block.line_ids) for own in (blocks, others))
     shared = lines.keys() & theirs.keys()
     if len(new) >= _FEWEST_PIECES and in_chunks > least:
         # Short lines in another order share no chunk. One shared line is allowed for: the empty one.
         return len(shared) - 1 < _MOST_SHARED * len(lines)
     # Any line may be most of a short prompt. Only one that repeats is taken for an empty line or a rule.
     return len(lines) - len(shared) >= _FEWEST_PIECES and all(max(lines[one], theirs[one]) > 1 for one in shared)
-
-
-def _lines(blocks: Sequence[Block]) -> Counter[bytes]:
-    return Counter(
-        one.lines[at : at + SHORT_HASH_SIZE] for one in blocks for at in range(0, len(one.lines), SHORT_HASH_SIZE)
-    )

@@ -42,9 +42,10 @@ class Account:
     def is_pooled(self) -> bool:
         return any(one.sketch and one.sketch.pool for one in self._ledgers)
 
-    @property
-    def cost_of_moving_values(self) -> float:
+    def cost_of_moving_values(self, repairs: Collection[str]) -> float:
         """A value that seldom changes is mostly read. In the newest message, every call would pay for it."""
+        if "system.volatile" not in repairs:
+            return 0
         tokens = sum(one.replayed_tokens for one in self._ledgers)
         premium = sum(one.premiums[0] for one in self._ledgers) / (tokens or 1)
         return (self.calls_with("") - self.calls_with("system.volatile")) * _VALUE_TOKENS * premium
@@ -96,7 +97,7 @@ class Choice(NamedTuple):
         return Choice(self.repairs - {cause}, *kept)
 
     def bill(self, account: Account) -> float:
-        return account.cell(self.repairs, self.policy)
+        return account.cell(self.repairs, self.policy) + account.cost_of_moving_values(self.repairs)
 
 
 def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -> Choice:
@@ -120,9 +121,10 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
         is_mere_move = (choice.policy == POLICIES.index(sent) or account.is_pooled) and not is_unmarked
         return lowest, options[0][1] if is_mere_move and row[AS_SENT] < (1 + _WORTH_A_MOVE) * lowest else choice
 
-    bars = {"varying_first": least * _WORTH_A_MOVE / WORTHWHILE}
-    if "system.volatile" in repairs:
-        bars["system.volatile"] = least + account.cost_of_moving_values
+    bars = {
+        "varying_first": least * _WORTH_A_MOVE / WORTHWHILE,
+        "system.volatile": least + account.cost_of_moving_values(repairs),
+    }
     while repairs:
         bill, cause = min((best(repairs - {cause})[0] - bars.get(cause, least), cause) for cause in repairs)
         if bill > best(repairs)[0]:

@@ -54,12 +54,12 @@ class Layout:
         is_automatic: bool,
         terms: Terms,
     ) -> None:
-        """`counts` never rise. `stops` are the ends of blocks, where a breakpoint needs no block to be split.
+        """`counts` never rise, and end at a rival. `stops` are the ends of blocks, where a breakpoint needs no block to be split.
 
         `is_known` tells whether an earlier stretch had a unit.
         """
         self.units, self.ends, self._is_automatic = units, [0.0, *accumulate(weights)], is_automatic
-        self._terms = terms
+        self._terms, self._has_rivals = terms, len(counts) < len(units)
         self.levels: list[int] = []
         """The lengths at which fewer conversations go on alike."""
         self.wide = self.deep = length = 0
@@ -192,7 +192,7 @@ class Layout:
         A call that marks a document before it is seen to recur cannot tell where it ends. So it leaves it under a
         key of all that is known to recur and one unit more, which is the lead of those who come later.
         """
-        if length == len(self.units) and length not in self._starts:
+        if length == len(self.units) and length not in self._starts and not self._has_rivals:
             known = max(self.levels, default=0)
             rest = set(every_unit).difference(self.units[:known])
             return Cut(self._lead(known), 0, weight, sample_of(rest), only_with=only_with)

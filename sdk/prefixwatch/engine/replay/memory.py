@@ -116,6 +116,8 @@ class Opening(Struct, array_like=True, gc=False):
     With causes, it serves only repaired prompts, whose order says nothing."""
     is_unsorted: bool = False
     """It has passages from a pool, and putting them in order would lose the prefixes that it has now."""
+    sorted_head: int = 0
+    """If some of those are in its system prompt: the key of its tools and system prompt, once they are in order."""
 
 
 class Tally(Struct, array_like=True, gc=False):

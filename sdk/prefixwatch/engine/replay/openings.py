@@ -202,7 +202,12 @@ class Layouts:
             self._catch_up(cut, pooled.pauses[1].get(cut.key), is_repaired=True)
         varying = sum(weight for unit, weight in self._system() if unit not in pooled.draw.fixed)
         lead, is_unsorted = self.as_sent.ends[pooled.draw.lead], any(rule.sorts for rule in pooled.rules.values())
-        return Opening(self.kin, pooled.as_sent, pooled.repaired, lead, 0, varying, is_unsorted=is_unsorted)
+        system = {unit for unit, _ in self._system()}
+        drawn = [one for one in pooled.draw.passages if one.last_unit in system]
+        # Text that has not recurred is another turn's only by its size, as its chunks vary with its neighbours.
+        is_all_known = drawn and varying - sum(one.weight for one in drawn) < WORTH_MOVING * len(drawn)
+        head = key_of([self.kin, *sorted(one.last_unit for one in drawn)]) if is_unsorted and is_all_known else 0
+        return Opening(self.kin, pooled.as_sent, pooled.repaired, lead, 0, varying, None, is_unsorted, head)
 
     def _places(self) -> tuple[dict[_Mark, int], dict[_Mark, int], float]:
         """Of the cuts as it was sent and once repaired, each with its `only_with`. Last is the weight that recurs."""

@@ -161,8 +161,7 @@ class _Group:
         streams = {agent[:2] for agent in ledgers}
         choice = choose(account, unwanted, keeps_shared=any(set(ledger.shares_with) - streams for ledger in every))
         self._choice = choice if shown else Choice(frozenset(), AS_SENT, "")
-        after, before = account.row(self._choice.repairs), account.row(())
-        self._saving = shown * (before[AS_SENT] - after[self._choice.policy])
+        self._saving = shown * (account.row(())[AS_SENT] - self._choice.bill(account))
         self.more_input, self.more_read = self.more_tokens(account)
         self._lost = sum(usd for one in every for cause, usd in one.lost_usd.items() if cause not in unwanted)
         self.avoidable_usd = self._further = 0.0
@@ -264,7 +263,8 @@ class _Group:
         main = max((one for one in ledgers if one.bills), key=lambda one: (one.sketch is not None, one.spent_usd))
         spent = sum(ledger.spent_usd for ledger in ledgers)
         as_sent = spent - sum(ledger.mended_usd for ledger in ledgers)
-        alone, repaired = account.row(()), account.row(choice.repairs)
+        alone = account.row(())
+        repaired = [choice._replace(policy=place).bill(account) for place in range(len(POLICIES))]
 
         def breakpoints(policy: Policy) -> Breakpoints:
             return Breakpoints(*(None if ttl == NONE else main.ttls[ttl - 1] for ttl in policy))

@@ -100,8 +100,8 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     if (rest := sizes.total - sum(segment.tokens for segment in segments)) > sizes.total / 50:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
-    length, fixed_end = layouts.marked(ttl)[0], _fixed_end(shared, sizes, layouts)
-    place, is_deep = _place_after(length, sizes, layouts), length > min(layouts.as_sent.levels, default=length)
+    (length, marked), fixed_end = layouts.marked(ttl), _fixed_end(shared, sizes, layouts)
+    place, is_deep = _place_after(length, sizes, layouts), layouts.as_sent.is_past_base(marked)
     pool = layouts.pooled.rules[ttl] if layouts.pooled else None
     sketch = Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool)
     return replace(sketch, is_deep=is_deep, is_deep_once_repaired=layouts.is_deep_once_repaired(ttl))

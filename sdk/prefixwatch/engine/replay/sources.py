@@ -293,11 +293,23 @@ class Reach:
         use(entries, key, now, readable_at, keep_for, 0, self.end_tokens)
         if self._result.changes:
             self._add_common_prefix()
+        if opening.sorted_head:
+            self._add_sorted_history()
         if opening.family and opening.varying_weight and call.last_turn:
             persona = opening.family ^ prompt.cache.name ^ int.from_bytes(call.toolset.visible_digest[:8])
             if self._result.parent is None:
                 self._add_other_persona(persona)
             use(entries, self.chain ^ persona, now, readable_at, keep_for, 0, 0, prompt.cache.sender)
+
+    def _add_sorted_history(self) -> None:
+        """An earlier turn that drew the same passages in another order would have left its history to read."""
+        prompt, entries, end = self.prompt, self._memory.ends, self.prompt.usage.end
+        head = self.opening.sorted_head ^ prompt.cache.name
+        for point in prompt.points_before(end) if self._result.changes else ():
+            if point.rank == end.rank and (entry := entries.get(self._chain(point.length) ^ head)):
+                self._add(self.own, entry.tokens, entry, ("varying_first",))
+                break
+        use(entries, self.chain ^ head, prompt.now, prompt.readable_at, prompt.keep_for, 0, self.end_tokens)
 
     def _add_other_persona(self, persona: int) -> None:
         sizes = self.prompt.sizes

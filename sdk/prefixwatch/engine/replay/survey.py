@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from prefixwatch.engine.replay.draws import draws_of
 from prefixwatch.engine.replay.memory import Memory
@@ -10,6 +11,8 @@ from prefixwatch.engine.replay.pools import Pool
 from prefixwatch.engine.replay.sharing import Sharing
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.result import Result
+
+_cause = attrgetter("cause")
 
 
 class Survey:
@@ -49,8 +52,9 @@ class Survey:
         for one in later:
             one.follow_kin()
         by_kin: defaultdict[int, list[Layouts]] = defaultdict(list)
-        for one in opening:
-            by_kin[one.kin].append(one)
+        for _, result in fresh:  # a turn that draws its passages anew has a say in the rule for a pool
+            if not (one := layouts[result.id]).is_later_turn or "system.edited" in map(_cause, result.changes):
+                by_kin[one.kin].append(one)
         for members in by_kin.values():
             members[-1].is_last = True
             if any(one.may_be_pooled for one in members):
