@@ -66,9 +66,11 @@ class Workload:
         mended = replace(self, faults=self.faults - (causes - {"history.trimmed"}), trims_every=trims_every)
         if self.api != "anthropic":
             return mended
-        marks_profile = self.marks_profile
-        if named := re.search(r"at the end of `system\[(\d)\]`", " ".join(step.fix for step in plan.steps)):
+        marks_profile, fixes = self.marks_profile, " ".join(step.fix for step in plan.steps)
+        if named := re.search(r"at the end of `system\[(\d)\]`", fixes):
             marks_profile = named[1] == "1"
+        elif "also in only some" in fixes:
+            marks_profile = True
         return replace(mended, shared=advised.shared, end=advised.end, marks_profile=marks_profile)
 
     def requests(self):

@@ -194,9 +194,12 @@ def test_on_an_automatic_cache_a_passing_note_gives_up_the_passages_that_were_sh
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_passages_from_a_pool_so_small_that_they_are_mostly_read_stay_where_they_are(seed):
+def test_passages_from_a_pool_so_small_that_they_are_mostly_read_are_sorted_where_they_are(seed):
     exchanges, before = send(few := replace(RETRIEVING, seed=seed, api="openai-chat", conversations=30, size=6))
     assert send(replace(few, has_note=True))[1] > before
+    [step] = plan_of(exchanges).steps
+    exchanges, after = send(replace(few, is_sorted=True))
+    assert (step.cause, step.saving_usd) == ("varying_first", approx(before - after, abs=0.05 * before))
     assert plan_of(exchanges).steps == ()
 
 

@@ -208,21 +208,23 @@ def test_a_seldom_trimmed_history_is_priced_at_twice_its_length_and_not_the_prom
 
 
 @pytest.mark.parametrize("seed", range(1, 5))
-def test_documents_that_take_hours_to_pay_are_marked_and_promised_no_more_than_they_save(seed):
+def test_documents_that_take_hours_to_pay_are_marked_and_promised_what_they_save(seed):
     pick = random.Random(seed)
     documents = pick.choices(range(30), [1 / rank for rank in range(1, 31)], k=160)
     calls = [(150 * number, prose(one, 30_000), prose(f"{number}?", 200)) for number, one in enumerate(documents)]
     plan, saved = followed(workload := Listed(calls=tuple(calls), system=6000, shared=None))
     assert workload.after(plan) == replace(workload, shared=LONG, marks_profile=True)
-    assert 0.75 * saved < plan.saving_usd <= saved
+    assert plan.saving_usd == approx(saved, rel=0.1)
 
 
 class HourlyClock(Workload):
     def requests(self):
-        for time, name, tools, fixed, _, *rest in super().requests():
+        for time, name, tools, fixed, _, [first, *later], reply in super().requests():
             clock = f"The current date and time are 2026-06-01 {10 + time // 3600:.0f}:00, in UTC.\n"
-            clock *= "system.volatile" in self.faults
-            yield time, name, tools, clock + fixed.split("\n", bool(clock))[-1], "", *rest
+            if "system.volatile" in self.faults:
+                yield time, name, tools, clock + fixed.split("\n", 1)[1], "", [first, *later], reply
+            else:  # only single calls are mended
+                yield time, name, tools, fixed, "", [first + clock], reply
 
 
 def test_a_clock_is_not_moved_where_sending_it_with_every_message_would_cost_more():

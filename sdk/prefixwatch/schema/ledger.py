@@ -103,8 +103,16 @@ class Sketch(Struct, frozen=True, gc=False):
     """The path, offset and place at which the shared text ends once volatile values are out, if it then comes first."""
     pool: PoolRule | None = None
     is_deep: bool = False
-    is_deep_once_repaired: bool = False
     """Whether the shared breakpoint goes behind text that only some conversations share."""
+
+
+class Kind(NamedTuple):
+    """The first calls with one kind of prompt."""
+
+    tokens: int
+    call: str
+    is_deep: tuple[bool, ...]
+    """As a sketch has it: with the short TTL as the text stands and once it is moved, then with the long one."""
 
 
 class Example(Struct, frozen=True, gc=False):
@@ -169,3 +177,4 @@ class Ledger(Struct, gc=False):
     waited: tuple[int, ...] = ()
     """What the calls of fan-outs read only because they waited for the first, under each TTL. Then the same for those
     that followed it so closely that it was no chance."""
+    kinds: dict[int, Kind] = {}

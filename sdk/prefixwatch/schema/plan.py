@@ -61,6 +61,10 @@ class AgentPlan(Struct, frozen=True, kw_only=True):
     """Each limit in seconds, with the pauses up to it and above the one before."""
     sketch: Sketch | None
     framework: str = ""
+    is_deep: bool = False
+    """Whether the shared breakpoint goes behind text that only some conversations share."""
+    deep_only_like: str | None = None
+    """If it does so in just some kinds of prompt: the id of a call of such a kind."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -26,7 +26,7 @@ _SORT_PASSAGES = (
     "Calls draw passages or examples from one pool, and the same ones stand in different places. Send the fixed text "
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
-_PARTLY_SHARED = "the text that recurs, also in only some conversations"
+_PARTLY_SHARED = "all the text that recurs (also in only some conversations)"
 _PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
 _CLEAR_SELDOM = " Send one only on a change. If they pile up, clear them all at once when they have doubled the prompt."
 _CODE = {
@@ -36,7 +36,8 @@ _CODE = {
     "cache_key_overloaded": 'prompt_cache_key=f"support-{zlib.crc32(conversation_id.encode()) % 16}"',
     "cache_key_unique": 'prompt_cache_key="support"',
     "back_end_changed": '"provider": {"order": [first_reply["provider"]], "allow_fallbacks": True}',
-    "history.trimmed": "if len(turns) > 2 * KEEP:  # not as soon as it passes KEEP\n    turns = turns[-KEEP:]",
+    "history.trimmed": "if len(turns) > 2 * KEEP or has_expired:  # not as soon as it passes KEEP\n"
+    "    turns = turns[-KEEP:]",
     "history_rewritten": '"clear_at_least": {"type": "input_tokens", "value": 20000}',
     "thinking_dropped": '"chat_template_kwargs": {"preserve_thinking": True}',
 }
@@ -75,7 +76,7 @@ def fidelity_sentence(plan: Plan) -> str:
 def _worded(step: Step, plan: Plan) -> Step:
     cause, change, agent = step.cause, step.example and step.example.change, agent_of(step, plan)
     moved = [one.cause for one in plan.steps if one.cause in TEXT_CAUSES and agent_of(one, plan) is agent]
-    place = _fixed_end(agent.sketch, moved[0]) if moved else _shared_place(agent.sketch)
+    place = _place_once_moved(agent, moved[0]) if moved else _shared_place(agent)
     pool = agent.sketch and agent.sketch.pool
     if depth := (pool.repaired_depth if moved else pool.depth) if pool else 0:
         drawn = f"{depth} passages or examples" if depth > 1 else "passage or example"
@@ -147,31 +148,36 @@ def _policy(agent: AgentPlan, shared_place: str) -> str:
     return f"Put one cache breakpoint {', and one '.join(wanted)}{'' if end else ', and none after it'}.{mode}"
 
 
-def _shared_place(sketch: Sketch | None) -> str:
+def _shared_place(agent: AgentPlan) -> str:
     """A block or a byte is named as the rule only if it is right for nearly every call."""
-    if not (sketch and sketch.shared_path):
+    if not ((sketch := agent.sketch) and sketch.shared_path):
         return "after the text that all calls share"
     block = _block(sketch, sketch.shared_path, sketch.shared_place)
     in_place, in_block, anywhere = sketch.openings
-    if in_block < _NEARLY_ALL * anywhere and sketch.is_deep:
-        return f"after {_PARTLY_SHARED} (in a typical call, in {block})"
-    if in_block < _NEARLY_ALL * anywhere:
-        return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
-    if in_place < _NEARLY_ALL * anywhere:
-        return f"after the text that recurs in {block}, also in only some conversations, as a block of its own"
-    if sketch.shared_offset:
+    if in_place >= _NEARLY_ALL * anywhere and sketch.shared_offset:
         return f"after the first {sketch.shared_offset:,} bytes of {block}, as a block of their own"
-    return f"at the end of {block}"
+    if in_place >= _NEARLY_ALL * anywhere:
+        return f"at the end of {block}"
+    if in_block >= _NEARLY_ALL * anywhere:
+        return f"after {_shared_text(agent)}, as a block of its own within {block}"
+    if agent.is_deep:
+        return f"after {_shared_text(agent)}"
+    return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
 
 
-def _fixed_end(sketch: Sketch | None, main_cause: str) -> str:
-    """The shared breakpoint's place once the plan has moved some text."""
-    text = _PARTLY_SHARED if sketch and sketch.is_deep_once_repaired else "the fixed text"
-    if not (sketch and sketch.fixed_end) or main_cause == "varying_first":
-        return f"at the end of {text}"
+def _place_once_moved(agent: AgentPlan, main_cause: str) -> str:
+    """The shared breakpoint's, once the plan has moved some text."""
+    if not ((sketch := agent.sketch) and sketch.fixed_end) or agent.deep_only_like or main_cause == "varying_first":
+        return f"after {_shared_text(agent)}"
     path, offset, place = sketch.fixed_end
     where = "within" if offset else "at the end of"
-    return f"after {text} (in a typical call, {where} {_block(sketch, path, place)})"
+    return f"after {_shared_text(agent)} (in a typical call, {where} {_block(sketch, path, place)})"
+
+
+def _shared_text(agent: AgentPlan) -> str:
+    if agent.deep_only_like:
+        return f"the fixed text or, in prompts like that of call {agent.deep_only_like}, after {_PARTLY_SHARED}"
+    return _PARTLY_SHARED if agent.is_deep else "the fixed text"
 
 
 def _last_place(agent: AgentPlan) -> str:

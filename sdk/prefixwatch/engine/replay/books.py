@@ -8,6 +8,7 @@ from typing import Any
 from prefixwatch.engine.measures import counted_tokens
 from prefixwatch.engine.replay.as_sent import Prompt
 from prefixwatch.engine.replay.bills import Bill, plain_row
+from prefixwatch.engine.replay.kinds import Kinds
 from prefixwatch.engine.replay.merging import BillsKey, added_bills
 from prefixwatch.engine.replay.obstacles import CERTAIN
 from prefixwatch.engine.replay.shapes import Depths
@@ -30,6 +31,7 @@ class Book:
         self.sharers: set[bytes] = set()
         """The streams whose entries its calls use."""
         self.sketchers = Sketcher(SHORT), Sketcher(LONG)
+        self.kinds = Kinds()
         self._sent: list[tuple[float, ...]] = []
         self._replayed: list[tuple[float, ...]] = []
         self._rows: defaultdict[BillsKey, list[_Rows]] = defaultdict(list)
@@ -99,6 +101,7 @@ class Book:
             for tariff, lines in self._unpriced.items()
         ]
         ledger.bills, ledger.turns = [*added_bills(bills).values()], self._depths.turns()
+        ledger.kinds = self.kinds.kinds()
         ledger.sketch, long_sketch = (sketcher.sketch() for sketcher in self.sketchers)
         ledger.long_sketch = None if long_sketch == ledger.sketch else long_sketch
         return ledger

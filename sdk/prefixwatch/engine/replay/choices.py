@@ -14,8 +14,8 @@ _WORTH_A_MOVE = 0.025
 """Of a breakpoint or of text. Between places that are about as good, the replay's rule wavers, and gains by luck."""
 STRAY = 0.05
 """Up to this share of calls may have other breakpoints by chance."""
-_VALUE_TOKENS = 15
-"""Of a line such as a clock."""
+_VALUE_TOKENS, _LONGER_VALUE = 12, 1.5
+"""Of a line such as a clock. Moving it must also pay if it is so many times as long."""
 _FEWEST_CALLS = 4
 """With fewer, a write that nobody read says only that the recording ended."""
 
@@ -123,7 +123,7 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
 
     bars = {
         "varying_first": least * _WORTH_A_MOVE / WORTHWHILE,
-        "system.volatile": least + account.cost_of_moving_values(repairs),
+        "system.volatile": least + _LONGER_VALUE * account.cost_of_moving_values(repairs),
     }
     while repairs:
         bill, cause = min((best(repairs - {cause})[0] - bars.get(cause, least), cause) for cause in repairs)

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from heapq import nlargest
 from itertools import accumulate, groupby
+from math import inf
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -30,15 +31,19 @@ class Terms(NamedTuple):
     ttls: tuple[int, int]
     is_written: bool
     """Conversations go on, so a breakpoint at their end pays to write it in any case."""
+    long_pauses: float
+    """For each conversation, its turns that only the long TTL lasts until."""
 
     def in_vain(self, ttl: int) -> float:
-        return (_LONG_WRITE_COSTS if ttl == LONG else _WRITE_COSTS) - _WRITE_COSTS * self.is_written
+        """What it costs to mark text that no other conversation reads."""
+        cost = (_LONG_WRITE_COSTS if ttl == LONG else _WRITE_COSTS) - _WRITE_COSTS * self.is_written
+        return max(0, cost - self.long_pauses * (_READ_SAVES + _WRITE_COSTS)) if ttl == LONG else cost
 
     def gains(self, weight: float, pause: float | None) -> tuple[float, float]:
         """With each TTL, if it has lain unused for so long, or for longer than is remembered."""
-        read = _READ_SAVES + _WRITE_COSTS * self.is_written
-        short = read if pause is not None and pause <= self.ttls[0] else -self.in_vain(SHORT)
-        long = read if pause is not None and pause <= self.ttls[1] else -self.in_vain(LONG)
+        idle = inf if pause is None else pause
+        short = (_READ_SAVES + _WRITE_COSTS) * (idle <= self.ttls[0]) - self.in_vain(SHORT)
+        long = (_READ_SAVES + _LONG_WRITE_COSTS) * (idle <= self.ttls[1]) - self.in_vain(LONG)
         return short * weight, long * weight
 
 
@@ -54,8 +59,9 @@ class Layout:
         is_automatic: bool,
         terms: Terms,
     ) -> None:
-        """`counts` never rise, and end at a rival. `stops` are the ends of blocks, where a breakpoint needs no block to be split.
+        """`counts` never rise, and end at a rival.
 
+        `stops` are the ends of blocks, where a breakpoint needs no block to be split.
         `is_known` tells whether an earlier stretch had a unit.
         """
         self.units, self.ends, self._is_automatic = units, [0.0, *accumulate(weights)], is_automatic
@@ -122,7 +128,8 @@ class Layout:
 
     def is_past_base(self, weight: float) -> bool:
         """Whether a breakpoint there holds text that only some of its kin share."""
-        return weight > (1 + _WORTH_SPLITTING) * self.ends[self._base or self.wide]
+        base = self.ends[self._base or self.wide]
+        return weight - base > max(_WORTH_SPLITTING * base, WORTH_MARKING / 2)
 
     def choose(self, template: int, tallies: Tallies, ttl: int) -> tuple[int, float]:
         """The length and the weight before the breakpoint, by one rule for all of the template's calls.

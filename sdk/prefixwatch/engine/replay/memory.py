@@ -16,7 +16,7 @@ _MOST_UNITS = 600_000
 """Of `recurrences`, within an hour. Each new hour cuts them to _MOST_REMEMBERED."""
 _MOST_CONTINUED = 500
 """Only a fork reads what a call left that has since been continued, so few of those are kept."""
-_MOST_OPENED, _AMPLE_OPENINGS = 20_000, 256
+_MOST_OPENED, _AMPLE_OPENINGS, _MOST_EDITIONS = 20_000, 256, 500
 _LONGEST_TTL = 3600
 """That a breakpoint can ask for."""
 _AMPLE_COUNT, _FADES_IN_HOURS = 64, 8
@@ -95,7 +95,7 @@ class Cut(Struct, array_like=True, gc=False):
     """The greatest of its units beyond those in a lead: its own lead, or the one that is its key."""
     causes: tuple[str, ...] = ()
     """The repairs that make it a prefix."""
-    is_reordered: bool = False
+    moves_text: bool = False
     only_with: int = NONE
     """SHORT or LONG, if a breakpoint with the other TTL belongs elsewhere."""
 
@@ -150,6 +150,19 @@ class Forms(Struct, array_like=True, gc=False):
     """The chunks that every form has had."""
 
 
+class Edition(Struct, array_like=True, gc=False):
+    """One wording of a system prompt."""
+
+    fixed: frozenset[int]
+    """The units that all its openings have had."""
+    number: int = 0
+    hour: int = 0
+    """In which an edit began it."""
+    openings: int = 0
+    first_kin: int = 0
+    """Its kind of prompt before any edit."""
+
+
 class Base(Struct, array_like=True, gc=False):
     """What all the openings of a kind share, and the hour that last showed it."""
 
@@ -201,6 +214,7 @@ class Memory(Struct):
     system_blocks: dict[int, Forms] = {}
     """By masked hash."""
     tallies: dict[int, Tally] = {}
+    editions: dict[int, Edition] = {}
     bases: dict[int, Base] = {}
     """By kind of prompt."""
     opened: dict[int, float] = {}
@@ -212,7 +226,7 @@ class Memory(Struct):
     replacing: dict[int, tuple[float, float]] = {}
     """By kind of prompt, once a turn has replaced text in its system prompt: how many do so, and how many do not."""
     dropped: dict[int, bool] = {}
-    """The chunks and blocks that such turns have dropped."""
+    """The chunks and blocks that such turns have dropped or brought."""
     closing_notes: dict[int, int] = {}
     """By kind of prompt: how many of its last blocks a conversation's latest second call has dropped."""
     heads: dict[int, HeadSizes] = {}
@@ -258,6 +272,8 @@ class Memory(Struct):
         for table in tables:
             if len(table) > _MOST_OPENED:
                 _forget(table, [*table], _MOST_OPENED * 9 // 10)
+        if len(self.editions) > _MOST_EDITIONS:
+            _forget(self.editions, [*self.editions], _MOST_EDITIONS * 9 // 10)
         if len(self.recurrences) > _MOST_UNITS:
             self._forget_units(_MOST_UNITS * 2 // 3)
         for entries in (self.as_sent, self.shared, self.ends):

@@ -8,14 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from prefixwatch.engine.replay.kinds import added_kinds
 from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch
 from prefixwatch.schema.turns import Turns
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
-_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None, bool, bool]
+_Advice = tuple[int, tuple[str, int], tuple[str, int] | None, PoolRule | None, bool]
 """A kind of prompt, and the block for its breakpoint: as the text stands, and without its volatile values.
-Then come the rule for its passages, and whether it is deep in each case."""
+Then come the rule for its passages, and `is_deep`."""
 _LABELS = attrgetter("environment", "agent", "release", "provider", "model", "api")
 _SUMS = (
     "calls", "untimed", "left_out", "spent_usd", "input_tokens", "read_tokens", "replayed_tokens",
@@ -80,6 +81,7 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         policies=_added(one.policies for one in ledgers),
         pauses=_added(one.pauses for one in ledgers),
         turns=added_turns(ledgers),
+        kinds=added_kinds(one.kinds for one in ledgers),
         waited=tuple(_added(one.waited for one in ledgers if one.waited)),
         shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
         examples=dict(examples) | {cause: one for cause, one in examples if one.change},
@@ -126,8 +128,7 @@ def _revises(later: Sketch, earlier: Sketch) -> bool:
 
 
 def _advice(sketch: Sketch) -> _Advice:
-    fixed_block = sketch.fixed_end and sketch.fixed_end[::2]
-    return sketch.kin, _block(sketch), fixed_block, sketch.pool, sketch.is_deep, sketch.is_deep_once_repaired
+    return sketch.kin, _block(sketch), sketch.fixed_end and sketch.fixed_end[::2], sketch.pool, sketch.is_deep
 
 
 def _block(sketch: Sketch) -> tuple[str, int]:

@@ -5,9 +5,11 @@ every call pays for in full.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from prefixwatch.engine.diff import LONG_NOTE
+from prefixwatch.engine.replay.layout import HIDDEN_AT_EDGE
 from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.fingerprint import HASH_SIZE, Block, chunk_size
@@ -46,7 +48,7 @@ def system_edit(system: Sequence[Block], before: Sequence[bytes]) -> SystemEdit:
 
 
 def count_turn(memory: Memory, kin: int, dropped: Collection[int]) -> None:
-    """`dropped` has the pieces that it replaced, if it did. A kin is forgotten once its turns have long kept theirs."""
+    """`dropped` has the old and new pieces, if it replaced any. A kin is forgotten once its turns have long kept theirs."""
     replacing, others = memory.replacing.pop(kin, (0, 0))
     fade = 0.5 if replacing + others > _AMPLE_TURNS else 1
     if (replacing := fade * replacing + bool(dropped)) >= 1:
@@ -55,16 +57,17 @@ def count_turn(memory: Memory, kin: int, dropped: Collection[int]) -> None:
 
 
 def passing_text(memory: Memory, kin: int, sizes: Sizes, new: Collection[int], at_least: int) -> Passing | None:
-    """What is `new`, and what other turns have dropped: two turns may have a passage in common."""
+    """What is `new`, and what other turns have replaced: two turns may have a passage in common."""
     if kin not in memory.replacing:
         return None
-    before, passing = sizes.tools, 0
-    for piece, size in (pair for block in sizes.system for pair in _pieces(block)):
-        if piece in new or piece in memory.dropped:
-            passing += size
-        elif not passing:
-            before += size
-    tokens, (replacing, others) = max(at_least, sizes.tokens(min(passing, sizes.head))), memory.replacing[kin]
+    before, passing, edges = sizes.tools, 0, -len(sizes.system)
+    for block in sizes.system:
+        for passes, run in groupby(_pieces(block), lambda piece: piece[0] in new or piece[0] in memory.dropped):
+            size, edges = sum(size for _, size in run), edges + 1
+            passing, before = passing + size * passes, before + size * (not passes and not passing)
+    tokens = max(at_least, sizes.tokens(min(passing, sizes.head)))
+    tokens -= min(tokens // 4, sizes.tokens(HIDDEN_AT_EDGE * min(edges, 2)))
+    replacing, others = memory.replacing[kin]
     is_long = sizes.usage.needs_breakpoints or tokens > sizes.tokens(LONG_NOTE)
     return Passing(tokens, sizes.tokens(before), is_long and replacing > _TIMES_AS_MANY * others) if tokens else None
 

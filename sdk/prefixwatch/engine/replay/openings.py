@@ -10,13 +10,14 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, chain, groupby, takewhile
 from operator import itemgetter
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.as_sent import Cache
+from prefixwatch.engine.replay.editions import Wording
 from prefixwatch.engine.replay.layout import (
     HIDDEN_AT_EDGE,
     WORTH_MARKING,
@@ -29,15 +30,13 @@ from prefixwatch.engine.replay.layout import (
 from prefixwatch.engine.replay.memory import Base, Cut, Memory, Opening, use
 from prefixwatch.engine.replay.pools import Pooled
 from prefixwatch.engine.replay.rivals import Rivals
-from prefixwatch.engine.replay.sharing import Part, Sharing, row_of, unit_of, without_values
+from prefixwatch.engine.replay.sharing import Part, Sharing, masked_unit, row_of, unit_of, without_values
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.ledger import LONG, NONE, SHORT
 
 _NEARLY_ALL = 0.9
 _FEW_OPENINGS = 8
 _RECUT, _FORMS = 1024, 5
-_OF_KIN = 2
-"""Tells the rule of a kin from that of its template."""
 _Mark = tuple[int, float]
 """The length and the weight before a breakpoint."""
 _Ranked = tuple[int, int, float]
@@ -47,12 +46,13 @@ _Ranked = tuple[int, int, float]
 class Layouts:
     """One opening as it was sent, and with volatile values out and its text ordered by how widely it is shared."""
 
-    def __init__(self, sizes: Sizes, parts: Sequence[Part], rivals: Rivals, sharing: Sharing) -> None:
+    def __init__(self, sizes: Sizes, parts: Sequence[Part], rivals: Rivals, wording: Wording, sharing: Sharing) -> None:
         self.sizes, self._memory, counts = sizes, sharing.memory, sharing.memory.recurrences
         self._tallies, self._began, self.has_rivals = sharing.tallies, sharing.began, bool(rivals.lighter)
         call, is_automatic = sizes.usage.call, not sizes.usage.needs_breakpoints
         self._cache, self.now = call.setup.derive(Cache), call.fingerprint.micros / 1e6
-        self.terms = Terms(self._cache.ttls, sharing.later_turns[call.stream] > 0)
+        long_pauses = sharing.long_pauses[call.stream] / (sharing.openings[call.stream] or 1)
+        self.terms = Terms(self._cache.ttls, sharing.later_turns[call.stream] > 0, long_pauses)
         lay_out = partial(Layout, is_known=sharing.is_known, is_automatic=is_automatic, terms=self.terms)
         self.parts = parts = [*map(sharing.with_chunks_apart, parts)]
         units, weights = row_of(parts)
@@ -67,7 +67,7 @@ class Layouts:
             found = [*map(counts.__getitem__, self._in_place)]
         self.may_be_pooled = len({1, *found}) > 3
         self.pooled: Pooled | None = None
-        self.is_later_turn = False
+        self.is_later_turn, self._edition = False, wording.number
         if rivals.lighter:
             found = [1 if unit in rivals.lighter else count for unit, count in zip(self._in_place, found, strict=True)]
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
@@ -78,6 +78,7 @@ class Layouts:
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         self._first_new = ordered[-1]
         self._find_kin(found, ranked[:-1])
+        self.lineage = wording.lineage_of(self.kin)
 
     def _in_best_order(self, found: Sequence[int], weights: Sequence[float]) -> list[_Ranked]:
         """The last one stands for all that does not recur."""
@@ -90,8 +91,13 @@ class Layouts:
         call = self.sizes.usage.call
         tools = unit_of(call.toolset.loose_digest)
         most = next((count for count, unit, _ in recurring if unit != tools), 0)
-        texts = (unit for count, unit in zip(found, self._in_place, strict=True) if count == most and unit != tools)
-        shape = f"{len(call.fingerprint.system)} {next(texts, 0)}".encode()
+        # A block is known without its values, so that the kin stays the same when a slow clock first changes.
+        masked = [masked_unit(block) for block in self.sizes.system[:1] if block.own_masked]
+        units = chain(
+            ((self._memory.recurrences[unit], unit) for unit in masked), zip(found, self._in_place, strict=True)
+        )
+        text = next((unit for count, unit in units if count == most and unit != tools), 0)
+        shape = f"{len(call.fingerprint.system)} {text} {self._edition}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
         head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
         self._template, self._is_young, self.is_last = self.kin ^ head, most <= _FEW_OPENINGS, False
@@ -107,16 +113,16 @@ class Layouts:
     @staticmethod
     def weigh(openings: "Iterable[Layouts]", sharing: Sharing) -> None:
         """All of a stretch's, once each has been used."""
-        by_kin: defaultdict[int, list[tuple[int, Layout]]] = defaultdict(list)
+        by_kin: defaultdict[tuple[int, int], list[tuple[int, Layout]]] = defaultdict(list)
         for one in openings:
             for variant, layout in enumerate((one.as_sent, one.repaired)):
                 layout.weigh(one._template ^ variant, sharing.tallies)
                 if one.sizes.usage.needs_breakpoints:
-                    by_kin[one.kin ^ variant].append((one._template ^ variant, layout))
-        for kin, members in by_kin.items():
+                    by_kin[one.kin ^ variant, one.lineage ^ variant].append((one._template ^ variant, layout))
+        for (kin, lineage), members in by_kin.items():
             base = _base(kin, [layout for _, layout in members], sharing.memory)
             for template, layout in members:
-                layout.join(kin ^ base.key ^ _OF_KIN, base.length)
+                layout.join(_rule_of(lineage, base), base.length)
                 layout.weigh_with_kin(template, sharing.tallies)
 
     def follow_kin(self) -> None:
@@ -126,7 +132,7 @@ class Layouts:
             if base := self._memory.bases.get(self.kin ^ variant):
                 # By weight, as its text is in other units once a slow clock has first changed.
                 common = bisect_right(layout.ends, base.weight + WORTH_MOVING) - 1
-                layout.join(self.kin ^ variant ^ base.key ^ _OF_KIN, common)
+                layout.join(_rule_of(self.lineage ^ variant, base), common)
 
     def marked(self, ttl: int) -> _Mark:
         """Where the shared breakpoint goes as the text stands. With nothing better known, after the system prompt."""
@@ -142,8 +148,14 @@ class Layouts:
             return self.pooled.shared_units(ttl)
         return self._shared_within(self._moved(ttl)[0])
 
-    def is_deep_once_repaired(self, ttl: int) -> bool:
-        return not self.pooled and self.repaired.is_past_base(self._moved(ttl)[1])
+    def is_deep(self, ttl: int, *, moves_text: bool) -> bool:
+        """A pool's rule says for itself where the breakpoint goes."""
+        if self.pooled:
+            return False
+        if moves_text and self.repaired.is_past_base(self._moved(ttl)[1]):
+            return True
+        is_moved = moves_text and self._moves_text(self.shared_units(ttl))
+        return not is_moved and self.as_sent.is_past_base(self._unmoved(ttl)[1])
 
     def _unmoved(self, ttl: int) -> _Mark:
         return self.as_sent.choose(self._template, self._tallies, ttl)
@@ -165,16 +177,21 @@ class Layouts:
             edges = is_shared.count(b"\0\1") + is_shared.count(b"\1\0")
             weight += 0 if part.masked in shared else HIDDEN_AT_EDGE * edges
         causes = ["system.volatile"] if shared & self._volatile else []
-        is_reordered = not shared.issuperset(self._in_place[: len(shared)])
-        if not causes or length > len(shared) or is_reordered:
+        if not causes or length > len(shared) or self._is_reordered(shared):
             causes.append("varying_first")
-        return replace(cut, weight=weight, causes=tuple(causes), is_reordered=is_reordered)
+        return replace(cut, weight=weight, causes=tuple(causes), moves_text=self._moves_text(shared))
+
+    def _is_reordered(self, shared: set[int]) -> bool:
+        return not shared.issuperset(self._in_place[: len(shared)])
+
+    def _moves_text(self, shared: set[int]) -> bool:
+        return not shared.isdisjoint(self._volatile) or self._is_reordered(shared)
 
     def opening(self) -> Opening:
         if self.pooled:
             return self._pooled_opening(self.pooled)
         places, moved, recurring = self._places()
-        key = xxh3_64_intdigest(self.sizes.usage.call.stream)
+        key = xxh3_64_intdigest(self.sizes.usage.call.stream, self.sizes.tools_key ^ self._edition)
         earlier, repaired_earlier = (key * (key ^ self._cache.name ^ bit in self._memory.shared) for bit in (0, 1))
         as_sent, repaired = [], []
         for (length, weight), only_with in places.items():
@@ -244,7 +261,8 @@ class Layouts:
         """The units that it pays to write, where nothing shows yet what is shared."""
         is_free = not self.sizes.usage.needs_breakpoints
         parts = [part for part in self.parts if is_free or part.section != "history"]
-        return {unit for part in parts for unit in (*part.units, part.masked)}
+        masked = {masked_unit(block) for block in self.sizes.system if block.own_masked}
+        return masked.union(*(part.units for part in parts))
 
 
 def _by_ttl(place_with: Callable[[int], _Mark]) -> dict[_Mark, int]:
@@ -277,6 +295,11 @@ def _recurring(ranked: list[_Ranked]) -> list[_Ranked]:
         if level[0][0] >= _NEARLY_ALL * ranked[0][0] or weight >= (1 - _NEARLY_ALL) * sum(weights)
         for unit in level
     ]
+
+
+def _rule_of(lineage: int, base: Base) -> int:
+    """It starts afresh when the base ends elsewhere, but not when a slow clock in it changes."""
+    return key_of((lineage, round(base.weight / WORTH_MARKING)))
 
 
 def _base(kin: int, layouts: Sequence[Layout], memory: Memory) -> Base:

@@ -35,7 +35,8 @@ def rivals_in(rows: Sequence[_Row], counts: Mapping[int, int], in_stretch: Mappi
         beside = Counter(unit for number in numbers for unit in set(rows[number][0]))
         before = counts[min(heavier)] - in_stretch[min(heavier)]
         seldom = (unit for unit, times in beside.items() if 2 * times <= len(numbers))
-        elsewhere_too = {unit for unit in seldom if counts[unit] > before + beside[unit]}
+        most = max(map(counts.__getitem__, beside))  # as an edited line counts, which is no rival
+        elsewhere_too = {unit for unit in seldom if most > counts[unit] > before + beside[unit]}
         for number in numbers if elsewhere_too else ():
             weights = dict(zip(*rows[number], strict=True))
             lighter = elsewhere_too.intersection(weights)

@@ -16,7 +16,7 @@ from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.tallies import Tallies
 from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chunk_size
 
-_MOST_BLOCKS, _HASH_BITS = 200, 48
+_MOST_BLOCKS, _HASH_BITS, _LARGEST = 200, 48, 0xFFFF
 _SMALL_BLOCK = 1024
 _A_LITTLE, _NEARLY_ALL = 0.3, 0.9
 
@@ -41,6 +41,9 @@ class Sharing:
         self.memory, self.tallies = memory, Tallies(memory)
         self.later_turns: defaultdict[bytes, float] = defaultdict(float)
         """By stream: twice the calls that continue a conversation, less those that open one."""
+        self.long_pauses: Counter[bytes] = Counter()
+        self.openings: Counter[bytes] = Counter()
+        """By stream: the turns that only a long TTL would have lasted until, and the conversations that began."""
         self.began = inf
         """The time of its first opening."""
         self._found: Counter[int] = Counter()
@@ -50,10 +53,11 @@ class Sharing:
     def notice(self, sizes: Sizes, *, with_history: bool) -> None:
         """Finds the system blocks that differ from call to call by nothing but a few dates, numbers or ids."""
         self.began = min(self.began, sizes.usage.call.fingerprint.micros / 1e6)
+        self.openings[sizes.usage.call.stream] += with_history
         history = sizes.usage.call.fingerprint.history[:_MOST_BLOCKS] if with_history else ()
         self._unchunked.update(block.exact for block in history if not block.chunks)
         known, system = self.memory.system_blocks, sizes.usage.call.fingerprint.system
-        for key, block in {unit_of(block.masked): block for block in system if block.own_masked}.items():
+        for key, block in {masked_unit(block): block for block in system if block.own_masked}.items():
             self._found[key] += 1  # also before a slow clock has first changed
             if (last := known.get(key)) is None:
                 known[key] = Forms(block.exact, block.chunks, block.lines, False, frozenset(block.chunk_ids))
@@ -72,12 +76,22 @@ class Sharing:
                         parts.append(Part(section, place, *self._units_of(block), self._masked(section, block)))
         return parts
 
-    def count(self, openings: Sequence[Sequence[Part]]) -> list[Rivals]:
+    def count(self, openings: Sequence[Sequence[Part]]) -> None:
         for parts in openings:
             self._found.update({unit for part in parts for unit in part.units})
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
-        return rivals_in([*map(row_of, openings)], known, self._found)
+
+    def count_as_fixed(self, dropped: frozenset[int], kept: frozenset[int], openings: int) -> None:
+        """Counts an edit's old and new words as all fixed text. `kept` is what all the `openings` since have."""
+        counts = self.memory.recurrences
+        most = max(map(counts.__getitem__, kept))
+        for unit in dropped.union(unit for unit in kept if counts[unit] <= openings):
+            self._found[unit] += most - counts.get(unit, 0)
+            counts[unit] = most
+
+    def rivals(self, openings: Sequence[Sequence[Part]]) -> list[Rivals]:
+        return rivals_in([*map(row_of, openings)], self.memory.recurrences, self._found)
 
     def is_known(self, unit: int) -> bool:
         """Whether an earlier stretch had it."""
@@ -107,7 +121,7 @@ class Sharing:
         return known
 
     def _masked(self, section: Section, block: Block) -> int:
-        key = unit_of(block.masked) if section == "system" and block.own_masked else 0
+        key = masked_unit(block) if section == "system" and block.own_masked else 0
         return key if key and self.memory.system_blocks[key].is_volatile else 0
 
 
@@ -128,7 +142,12 @@ def without_values(part: Part) -> Iterable[tuple[int, float]]:
 
 def unit_of(digest: bytes, size: int = 0) -> int:
     """Its size leads, so that units are in one order on a server and on the command line, whose hashes differ."""
-    return min(size, 0xFFFF) << _HASH_BITS | int.from_bytes(digest[: _HASH_BITS // 8])
+    return min(size, _LARGEST) << _HASH_BITS | int.from_bytes(digest[: _HASH_BITS // 8])
+
+
+def masked_unit(block: Block) -> int:
+    """Its size may vary with its values. The largest puts it into every sample."""
+    return unit_of(block.masked, _LARGEST)
 
 
 def _unit_of_chunk(chunk: int) -> int:

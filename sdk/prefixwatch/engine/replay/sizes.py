@@ -70,6 +70,11 @@ class Sizes:
         if last < usage.end and last > usage.prefix_end and usage.written is not None and usage.left().tokens:
             self._marked = self.weight_before(last), usage.left().tokens
 
+    @property
+    def tools_key(self) -> int:
+        """Equal for calls with one model and tool list."""
+        return self._head.tools_key
+
     def learn(self, memory: Memory) -> None:
         usage, call = self.usage, self.usage.call
         if call.continues_state or call.fingerprint.reply.rewritten or usage.input is None:

@@ -38,7 +38,7 @@ class _Kind:
             self.drawn, self._best = (sizes, layouts), max(self._best, (layouts.has_rivals, recurs))
         self.openings += 1
         self.recurring_tokens += (tokens := sizes.tokens(recurs))
-        self.missed_tokens += max(0, tokens - (sizes.usage.read or 0))
+        self.missed_tokens += max(0, sizes.usage.rules.cacheable(tokens) - (sizes.usage.read or 0))
 
 
 class Sketcher:
@@ -64,7 +64,7 @@ class Sketcher:
         if not self._kinds:
             return _sketch_of(*self._guessed.drawn, self._ttl) if self._guessed.openings else None
         own, kind = max(self._kinds.items(), key=lambda pair: (pair[1].missed_tokens, pair[1].recurring_tokens))
-        counts = {place: one.openings for place, one in self._kinds.items() if place and own}
+        counts = {place: one.openings for place, one in self._kinds.items() if place}
         in_block = sum(count for place, count in counts.items() if own and place._replace(offset=own.offset) == own)
         openings = kind.openings if own else 0, in_block, sum(counts.values())
         return replace(_sketch_of(*kind.drawn, self._ttl), openings=openings, weight=1 + kind.recurring_tokens)
@@ -100,11 +100,12 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
     if (rest := sizes.total - sum(segment.tokens for segment in segments)) > sizes.total / 50:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
-    (length, marked), fixed_end = layouts.marked(ttl), _fixed_end(shared, sizes, layouts)
-    place, is_deep = _place_after(length, sizes, layouts), layouts.as_sent.is_past_base(marked)
+    length, fixed_end = layouts.marked(ttl)[0], _fixed_end(shared, sizes, layouts)
+    place, is_deep = _place_after(length, sizes, layouts), layouts.is_deep(ttl, moves_text=False)
     pool = layouts.pooled.rules[ttl] if layouts.pooled else None
-    sketch = Sketch(sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool)
-    return replace(sketch, is_deep=is_deep, is_deep_once_repaired=layouts.is_deep_once_repaired(ttl))
+    return Sketch(
+        sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool, is_deep=is_deep
+    )
 
 
 def _fixed_end(shared: set[int], sizes: Sizes, layouts: Layouts) -> _Place | None:

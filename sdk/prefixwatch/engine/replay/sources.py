@@ -151,8 +151,9 @@ class Reach:
                 gains = more > WORTH_MOVING or (like and not same_use) or opening.is_unsorted
                 if "system.volatile" in cut.causes:  # a slow clock may keep one TTL's breakpoint ahead of the text
                     gains = gains or any(one.only_with and one.weight < cut.weight for one in opening.as_sent[:1])
-                # A new order holds for every call, also for one that it leaves with less before its breakpoint.
-                if gains or (more < -WORTH_MOVING and cut.is_reordered and prompt.usage.needs_breakpoints):
+                # Moved text takes the breakpoint along in every call, also in one that it leaves with less before it.
+                is_earlier = more < -WORTH_MOVING and prompt.usage.needs_breakpoints
+                if cut.moves_text if is_earlier else gains:
                     self.is_set_back = not gains and (self.is_set_back or len(self.marks) == as_sent)
                     self.marks.append((cut, tokens))
                     if like:
@@ -232,8 +233,10 @@ class Reach:
         if "history.trimmed" in needs:
             self.large_trims = 1 if keeping.is_large_trim else -1
         if needs == ("system.edited",) and (keeping.replaced or self.opening.kin in self._memory.replacing):
-            count_turn(self._memory, self.opening.kin, keeping.edit.dropped_pieces if keeping.replaces else ())
-            self._find_passing(keeping.edit.new_pieces, keeping.replaced)
+            edit = keeping.edit
+            replaced = {*edit.dropped_pieces, *edit.new_pieces} if keeping.replaces and edit.dropped_pieces else ()
+            count_turn(self._memory, self.opening.kin, replaced)
+            self._find_passing(edit.new_pieces, keeping.replaced)
         return self.note > 0 or self.carry(next(filter(makes_longer, needs)), parent, keeping)
 
     def _find_passing(self, new: Collection[int] = (), at_least: int = 0) -> None:

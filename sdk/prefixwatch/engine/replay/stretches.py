@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from prefixwatch.engine.cache import CacheUsage
 from prefixwatch.engine.index import Judged
 from prefixwatch.engine.providers import Rates
@@ -91,7 +93,8 @@ def _replay(sizes: Sizes, result: Result, fresh: Layouts | None, book: Book, mem
     if fresh:
         for sketcher in book.sketchers:
             sketcher.add(sizes, fresh)
-        opening = memory.add_opening(fresh.opening())
+        book.kinds.add(fresh)
+        opening = memory.add_opening(_as_if_unbroken(fresh.opening(), result, parent, memory))
     else:
         opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
     reach = Reach(prompt := Prompt(sizes), result, memory.openings[opening], parent, memory)
@@ -109,6 +112,15 @@ def _replay(sizes: Sizes, result: Result, fresh: Layouts | None, book: Book, mem
         memory.continued[result.parent] = prompt.now
     if sizes.prefix not in memory.systems:
         memory.systems[sizes.prefix] = [block.chunks or block.exact for block in sizes.system]
+
+
+def _as_if_unbroken(opening: Opening, result: Result, parent: Tip | None, memory: Memory) -> Opening:
+    """Without its clock, a later turn would mark what its first call did, which may reach into the history."""
+    if parent and result.cause == "system.volatile" and len(result.changes) == 1:
+        repaired = memory.openings[parent.opening].repaired
+        if repaired and all(result.cause in cut.causes for cut in repaired):
+            return replace(opening, repaired=repaired)
+    return opening
 
 
 def _is_replayable(usage: CacheUsage, rates: Rates, result: Result) -> bool:

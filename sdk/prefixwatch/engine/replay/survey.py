@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from prefixwatch.engine.replay.draws import draws_of
+from prefixwatch.engine.replay.editions import editions_of
 from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.openings import Layouts
 from prefixwatch.engine.replay.pools import Pool
@@ -12,6 +13,7 @@ from prefixwatch.engine.replay.sharing import Sharing
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.result import Result
 
+_USUAL_TTL, _LONG_TTL = 300, 3600
 _cause = attrgetter("cause")
 
 
@@ -21,25 +23,35 @@ class Survey:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._sharing = memory, Sharing(memory)
         self._fresh: list[tuple[Sizes, Result]] = []
-        self._prefixes: dict[str | None, bytes] = {}
+        self._sent: dict[str | None, tuple[bytes, float]] = {}
+        """Each call's prefix and time."""
 
     def add(self, sizes: Sizes, result: Result) -> None:
-        self._prefixes[result.id] = sizes.prefix
-        self._sharing.later_turns[sizes.usage.call.stream] += 2 if result.verdict == "append" else -1
-        before = self._prefixes.get(result.parent)
+        call, sharing = sizes.usage.call, self._sharing
+        now = call.fingerprint.micros / 1e6
+        self._sent[result.id] = sizes.prefix, now
+        before, then = self._sent.get(result.parent) or (None, now)
         if before is None and (tip := self._memory.tips.get(result.parent or "")):
-            before = tip.prefix
-        if result.root == result.id or not (before == sizes.prefix or (before and sizes.usage.call.continues_state)):
-            self._sharing.notice(sizes, with_history=result.root == result.id)
+            before, then = tip.prefix, tip.time
+        sharing.later_turns[call.stream] += 2 if result.verdict == "append" else -1
+        if _USUAL_TTL < now - then <= _LONG_TTL:
+            sharing.long_pauses[call.stream] += 1
+        if result.root == result.id or not (before == sizes.prefix or (before and call.continues_state)):
+            sharing.notice(sizes, with_history=result.root == result.id)
             self._fresh.append((sizes, result))
 
     def lay_out(self) -> dict[str, Layouts]:
         """By the call's name."""
         sharing, fresh = self._sharing, self._fresh
         parts = [sharing.parts_of(sizes, with_history=result.root == result.id) for sizes, result in fresh]
+        sharing.count(parts)
+        wordings = editions_of(
+            [(sizes, own, result.root == result.id) for (sizes, result), own in zip(fresh, parts, strict=True)],
+            sharing,
+        )
         layouts = {
-            result.id: Layouts(sizes, own, rivals, sharing)
-            for (sizes, result), own, rivals in zip(fresh, parts, sharing.count(parts), strict=True)
+            result.id: Layouts(sizes, own, rivals, wording, sharing)
+            for (sizes, result), own, rivals, wording in zip(fresh, parts, sharing.rivals(parts), wordings, strict=True)
         }
         for layout in layouts.values():
             layout.use()
