@@ -67,10 +67,10 @@ class Workload:
         if self.api != "anthropic":
             return mended
         marks_profile, fixes = self.marks_profile, " ".join(step.fix for step in plan.steps)
-        if named := re.search(r"at the end of `system\[(\d)\]`", fixes):
-            marks_profile = named[1] == "1"
-        elif "also in only some" in fixes:
+        if "also in only some" in fixes:
             marks_profile = True
+        elif named := re.search(r"at the end of `system\[(\d)\]`", fixes):
+            marks_profile = named[1] == "1"
         return replace(mended, shared=advised.shared, end=advised.end, marks_profile=marks_profile)
 
     def requests(self):

@@ -9,7 +9,9 @@ from pytest import approx
 from tests.replay.reference import LONG, SHORT, Workload, plan_of, prose, send
 from tests.support.traffic import judge
 
-PARTLY_SHARED = "all the text that recurs (also in only some conversations)"
+PARTLY_SHARED = "all text that recurs, also in only some conversations"
+FIRST_HOURS = 0.07
+"""The share of the bill that a promise may lack, for the hours in which a customer's text had yet to show that it pays."""
 
 
 @dataclass(frozen=True)
@@ -54,22 +56,26 @@ def followed(workload):
     return " ".join(step.fix for step in plan.steps), (plan.saving_usd - saved) / before
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"faults": frozenset({"varying_first"})},
-        {"faults": frozenset({"system.volatile"}), "clock_seconds": 60},
-        {"faults": frozenset({"system.volatile"}), "clock_seconds": 3600, "apart": 200, "is_one_block": True},
-    ],
-    ids=["a user's text first", "a clock", "an hourly clock in the customer's block"],
-)
-def test_once_text_has_moved_the_breakpoint_goes_behind_customers_text_that_pays(changes):
-    words, error = followed(Customers(**changes))
+@pytest.mark.parametrize("cause", ["varying_first", "system.volatile"])
+def test_once_text_has_moved_the_breakpoint_goes_behind_customers_text_that_pays(cause):
+    words, error = followed(Customers(faults=frozenset({cause}), clock_seconds=60))
     assert (PARTLY_SHARED in words, error) == (True, approx(0, abs=0.03))
 
 
+def test_an_hourly_clock_in_a_customers_block_is_no_edit_and_leaves_that_text_warm():
+    hourly = Customers(faults=frozenset({"system.volatile"}), clock_seconds=3600, apart=200, is_one_block=True)
+    words, error = followed(hourly)
+    assert PARTLY_SHARED in words
+    assert -FIRST_HOURS < error <= 0
+
+
 def test_customers_text_that_does_not_pay_stays_behind_the_breakpoint_within_its_block():
-    words, error = followed(Customers(regulars=60, apart=1000, shared=None, is_one_block=True))
+    class Greeted(Customers):
+        def requests(self):
+            for time, name, tools, fixed, *rest in super().requests():
+                yield time, name, tools, f"{'Good day. ' * (time > 40_000)}{fixed}", *rest
+
+    words, error = followed(Greeted(regulars=60, apart=1000, shared=None, is_one_block=True))
     assert "after the fixed text, as a block of its own within `system[0]`" in words
     assert error == approx(0, abs=0.03)
 
@@ -78,20 +84,19 @@ def test_a_call_shows_the_one_kind_of_prompt_whose_customers_text_pays():
     faults = frozenset({"varying_first"})
     regulars, strangers = Customers(seed=1, faults=faults), Customers(seed=2, faults=faults, regulars=5000)
     exchanges, before = send(regulars, strangers)
-    [agent], [step] = (plan := plan_of(exchanges)).agents, plan.steps
-    assert f"fixed text or, in prompts like that of call {agent.deep_only_like}, after {PARTLY_SHARED}" in step.fix
+    [agent] = (plan := plan_of(exchanges)).agents
+    place = f"the fixed text or, in prompts like that of call {agent.deep_only_like}, after {PARTLY_SHARED}"
+    assert place in plan.steps[0].fix
     assert next(one for one in exchanges if one["id"] == agent.deep_only_like)["conversation"].startswith("c1-")
-    mended = replace(regulars, faults=frozenset(), marks_profile=True), replace(strangers, faults=frozenset())
+    mended = regulars.after(plan), replace(strangers.after(plan), marks_profile=False)
     assert plan.saving_usd == approx(before - send(*mended)[1], rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_text_that_takes_hours_to_pay_is_priced_as_if_it_had_always_been_marked(seed):
     slow = Customers(seed, conversations=130, apart=120, regulars=6, system=24_000, profile=6000)
-    exchanges, before = send(slow)
-    plan = plan_of(exchanges)
-    assert slow.after(plan) == replace(slow, shared=LONG, marks_profile=True)
-    assert plan.saving_usd == approx(before - send(slow.after(plan))[1], abs=0.05 * before)
+    assert slow.after(plan_of(send(slow)[0])) == replace(slow, shared=LONG, marks_profile=True)
+    assert -FIRST_HOURS < followed(slow)[1] < 0.03
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-chat"])

@@ -26,7 +26,7 @@ _SORT_PASSAGES = (
     "Calls draw passages or examples from one pool, and the same ones stand in different places. Send the fixed text "
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
-_PARTLY_SHARED = "all the text that recurs (also in only some conversations)"
+_PARTLY_SHARED = "all text that recurs, also in only some conversations"
 _PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
 _CLEAR_SELDOM = " Send one only on a change. If they pile up, clear them all at once when they have doubled the prompt."
 _CODE = {

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from prefixwatch.engine.replay.layout import key_of
-from prefixwatch.engine.replay.memory import Edition, Memory
+from prefixwatch.engine.replay.memory import Edition
 from prefixwatch.engine.replay.sharing import Part, Sharing, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
 
@@ -26,14 +26,9 @@ class _Prompt(NamedTuple):
 class Wording(NamedTuple):
     """Of one opening."""
 
-    number: int = 0
-    edition: Edition | None = None
-
-    def lineage_of(self, kin: int) -> int:
-        """Equal for a kin's editions, so that its rule need not be learnt anew. Openings ask in their order."""
-        if self.edition and not self.number:
-            self.edition.first_kin = kin
-        return self.edition.first_kin if self.edition else kin
+    lineage: int = 0
+    """Equal for a prompt's editions, so that the rule for its breakpoint need not be learnt anew."""
+    edition: int = 0
 
 
 def editions_of(openings: Sequence[tuple[Sizes, Sequence[Part], bool]], sharing: Sharing) -> list[Wording]:
@@ -48,35 +43,36 @@ def editions_of(openings: Sequence[tuple[Sizes, Sequence[Part], bool]], sharing:
             by_key[key].append(_Prompt(place, parts, text))
     found: dict[int, Wording] = {}
     for key, prompts in by_key.items():
-        known = editions.pop(key, None) or Edition(prompts[0].text)
+        known = editions.pop(key, None) or Edition(key, prompts[0].text)
         for prompt, number in zip(prompts, _follow(known, prompts, sharing), strict=True):
-            found[prompt.place] = Wording(number, known)
+            found[prompt.place] = Wording(known.lineage, number)
         # Under two keys, as the next edit may be of the unit that one is made from.
         for unit in nlargest(2, known.fixed, key=lambda unit: (counts[unit], unit)):
             editions[key_of((openings[prompts[0].place][0].tools_key, unit))] = known
-    latest = {key: Wording(editions[key].number, editions[key]) if key in editions else Wording() for key in {*keys}}
+    latest = {
+        key: Wording(editions[key].lineage, editions[key].number) if key in editions else Wording() for key in {*keys}
+    }
     return [found.get(place) or latest[key] for place, key in enumerate(keys)]
 
 
 def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> Iterator[int]:
-    """Gives each one's number, and brings `edition` up to date."""
+    """Gives each one's number, and brings `edition` up to date. Text that changes more than hourly does vary."""
+    hour = sharing.memory.hour
     for place, prompt in enumerate(prompts):
         if lost := edition.fixed - prompt.text:
             edition.fixed -= lost
-            if _may_be_edit(edition, lost, prompt, sharing.memory):
+            is_small = sum(map(bytes_of, lost)) < sum(map(bytes_of, edition.fixed))
+            if is_small and edition.openings >= _FEWEST_OPENINGS and edition.hour != hour:
                 since = [one.text for one in prompts[place:]]
-                if all(map(lost.isdisjoint, since)):
+                if all(map(lost.isdisjoint, since)) and not _is_clock(prompts[:place], prompts[place:], sharing):
                     sharing.count_as_fixed(lost, frozenset.intersection(*since), len(since))
-                    edition.fixed, edition.hour, edition.openings = prompt.text, sharing.memory.hour, 0
+                    edition.fixed, edition.hour, edition.openings = prompt.text, hour, 0
                     edition.number += 1
         edition.openings += 1
         yield edition.number
 
 
-def _may_be_edit(edition: Edition, lost: frozenset[int], prompt: _Prompt, memory: Memory) -> bool:
-    """Text that changes more than hourly does vary, and a clock is no edit however slow."""
-    if edition.openings < _FEWEST_OPENINGS or edition.hour == memory.hour:
-        return False
-    if any(memory.recurrences[part.masked] > edition.openings for part in prompt.parts if part.masked):
-        return False
-    return sum(map(bytes_of, lost)) < sum(map(bytes_of, edition.fixed))
+def _is_clock(before: Sequence[_Prompt], after: Sequence[_Prompt], sharing: Sharing) -> bool:
+    """Whether a block with volatile values is the same on both sides but for those."""
+    earlier, later = ({part.masked for one in side for part in one.parts} - {0} for side in (before, after))
+    return not earlier.isdisjoint(later) or any(map(sharing.is_known, later))

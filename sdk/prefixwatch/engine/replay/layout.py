@@ -111,6 +111,12 @@ class Layout:
             self.pauses[place] = pause
         memory.reopen(self._lead(max(self.levels, default=0)) ^ kin, now)
 
+    def use_by_last_unit(self, lineage: int, now: float, memory: Memory, *, has_changed: bool) -> None:
+        """A slow clock's first change gives the text that it stands in other units, though that text is no colder."""
+        for place, pause in self.pauses.items():
+            since_unit = memory.reopen(self.units[place - 1] ^ lineage, now)
+            self.pauses[place] = since_unit if has_changed and not pause else pause
+
     def weigh(self, template: int, tallies: Tallies) -> None:
         self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
 

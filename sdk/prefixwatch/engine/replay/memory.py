@@ -153,14 +153,13 @@ class Forms(Struct, array_like=True, gc=False):
 class Edition(Struct, array_like=True, gc=False):
     """One wording of a system prompt."""
 
+    lineage: int
     fixed: frozenset[int]
     """The units that all its openings have had."""
     number: int = 0
     hour: int = 0
     """In which an edit began it."""
     openings: int = 0
-    first_kin: int = 0
-    """Its kind of prompt before any edit."""
 
 
 class Base(Struct, array_like=True, gc=False):

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate, chain, groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -67,7 +67,7 @@ class Layouts:
             found = [*map(counts.__getitem__, self._in_place)]
         self.may_be_pooled = len({1, *found}) > 3
         self.pooled: Pooled | None = None
-        self.is_later_turn, self._edition = False, wording.number
+        self.is_later_turn, self._edition = False, wording.edition
         if rivals.lighter:
             found = [1 if unit in rivals.lighter else count for unit, count in zip(self._in_place, found, strict=True)]
         if sizes.tools:  # no text can be moved ahead of the tools, so they are part of whatever is shared
@@ -78,7 +78,7 @@ class Layouts:
         self.repaired = lay_out(ordered, ordered_weights, ordered_counts, ())
         self._first_new = ordered[-1]
         self._find_kin(found, ranked[:-1])
-        self.lineage = wording.lineage_of(self.kin)
+        self.lineage = wording.lineage or self.kin
 
     def _in_best_order(self, found: Sequence[int], weights: Sequence[float]) -> list[_Ranked]:
         """The last one stands for all that does not recur."""
@@ -91,13 +91,8 @@ class Layouts:
         call = self.sizes.usage.call
         tools = unit_of(call.toolset.loose_digest)
         most = next((count for count, unit, _ in recurring if unit != tools), 0)
-        # A block is known without its values, so that the kin stays the same when a slow clock first changes.
-        masked = [masked_unit(block) for block in self.sizes.system[:1] if block.own_masked]
-        units = chain(
-            ((self._memory.recurrences[unit], unit) for unit in masked), zip(found, self._in_place, strict=True)
-        )
-        text = next((unit for count, unit in units if count == most and unit != tools), 0)
-        shape = f"{len(call.fingerprint.system)} {text} {self._edition}".encode()
+        texts = (unit for count, unit in zip(found, self._in_place, strict=True) if count == most and unit != tools)
+        shape = f"{len(call.fingerprint.system)} {next(texts, 0)} {self._edition}".encode()
         self.kin = xxh3_64_intdigest(call.stream + call.model + call.toolset.loose_digest + shape)
         head = self.as_sent.key(min(self.as_sent.wide, self._head_length))  # a reworded prompt starts afresh
         self._template, self._is_young, self.is_last = self.kin ^ head, most <= _FEW_OPENINGS, False
@@ -109,6 +104,9 @@ class Layouts:
         if self.sizes.usage.needs_breakpoints:
             self.as_sent.use(self.kin, self.now, self._memory)
             self.repaired.use(self.kin ^ 1, self.now, self._memory)
+            if any(block.own_masked for block in self.sizes.system):
+                lineage = self.lineage ^ self._edition
+                self.repaired.use_by_last_unit(lineage, self.now, self._memory, has_changed=bool(self._volatile))
 
     @staticmethod
     def weigh(openings: "Iterable[Layouts]", sharing: Sharing) -> None:
