@@ -5,16 +5,17 @@ Each wording is an *edition*, whose text is all fixed. Otherwise a plan would ad
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from heapq import nlargest
 from itertools import chain
 from typing import NamedTuple
 
-from prefixwatch.engine.replay.layout import key_of
-from prefixwatch.engine.replay.memory import Edition
+from prefixwatch.engine.replay.layout import WORTH_MARKING, key_of
+from prefixwatch.engine.replay.memory import Edition, Memory
 from prefixwatch.engine.replay.sharing import Part, Sharing, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
 
 _FEWEST_OPENINGS = 8
+_Key = tuple[int, int]
+"""A prompt's model and tools, and its commonest unit."""
 
 
 class _Prompt(NamedTuple):
@@ -33,26 +34,31 @@ class Wording(NamedTuple):
 
 def editions_of(openings: Sequence[tuple[Sizes, Sequence[Part], bool]], sharing: Sharing) -> list[Wording]:
     """For a stretch's openings, once they are counted. Each comes with whether it begins a conversation."""
-    by_key: defaultdict[int, list[_Prompt]] = defaultdict(list)
+    by_key: defaultdict[_Key, list[_Prompt]] = defaultdict(list)
     keys, counts, editions = [], sharing.memory.recurrences, sharing.memory.editions
     for place, (sizes, parts, is_first) in enumerate(openings):
         text = frozenset(chain.from_iterable(one.units for one in parts if one.section == "system"))
-        _, commonest = max(zip(map(counts.__getitem__, text), text, strict=True), default=(0, 0))
-        keys.append(key := key_of((sizes.tools_key, commonest)))
-        if is_first and text:  # a conversation that is under way may keep the old words
+        count, commonest = max(zip(map(counts.__getitem__, text), text, strict=True), default=(0, 0))
+        keys.append(key := (sizes.tools_key, commonest))
+        if is_first and count > 1:  # a conversation that is under way may keep the old words
             by_key[key].append(_Prompt(place, parts, text))
     found: dict[int, Wording] = {}
     for key, prompts in by_key.items():
-        known = editions.pop(key, None) or Edition(key, prompts[0].text)
+        known = _take_known(key, prompts[0].text, sharing.memory) or Edition(key_of(key), key[0], prompts[0].text)
         for prompt, number in zip(prompts, _follow(known, prompts, sharing), strict=True):
             found[prompt.place] = Wording(known.lineage, number)
-        # Under two keys, as the next edit may be of the unit that one is made from.
-        for unit in nlargest(2, known.fixed, key=lambda unit: (counts[unit], unit)):
-            editions[key_of((openings[prompts[0].place][0].tools_key, unit))] = known
-    latest = {
-        key: Wording(editions[key].lineage, editions[key].number) if key in editions else Wording() for key in {*keys}
-    }
-    return [found.get(place) or latest[key] for place, key in enumerate(keys)]
+        editions[key_of(key)] = known
+    latest = {key: Wording(one.lineage, one.number) for key in {*keys} if (one := editions.get(key_of(key)))}
+    return [found.get(place) or latest.get(key, Wording()) for place, key in enumerate(keys)]
+
+
+def _take_known(key: _Key, text: frozenset[int], memory: Memory) -> Edition | None:
+    """Which unit is the commonest can change, as when that one is edited. Most of the text then tells."""
+    tools, commonest = key
+    if (name := key_of(key)) not in memory.editions and memory.recurrences[commonest] >= _FEWEST_OPENINGS:
+        same_tools = (pair for pair in memory.editions.items() if pair[1].tools == tools)
+        name = next((other for other, one in same_tools if 2 * len(one.fixed & text) > len(one.fixed)), name)
+    return memory.editions.pop(name, None)
 
 
 def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> Iterator[int]:
@@ -65,11 +71,18 @@ def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> I
             if is_small and edition.openings >= _FEWEST_OPENINGS and edition.hour != hour:
                 since = [one.text for one in prompts[place:]]
                 if all(map(lost.isdisjoint, since)) and not _is_clock(prompts[:place], prompts[place:], sharing):
-                    sharing.count_as_fixed(lost, frozenset.intersection(*since), len(since))
+                    kept = frozenset.intersection(*since)
+                    sharing.count_like(lost | _new_words(kept, len(since), sharing), kept)
                     edition.fixed, edition.hour, edition.openings = prompt.text, hour, 0
                     edition.number += 1
         edition.openings += 1
         yield edition.number
+
+
+def _new_words(kept: frozenset[int], openings: int, sharing: Sharing) -> set[int]:
+    """Of what all the openings since an edit have. In only a few, much new text may as well be one customer's."""
+    new = {unit for unit in kept if sharing.memory.recurrences[unit] <= openings}
+    return new if 2 * openings >= _FEWEST_OPENINGS or sum(map(bytes_of, new)) < WORTH_MARKING else set()
 
 
 def _is_clock(before: Sequence[_Prompt], after: Sequence[_Prompt], sharing: Sharing) -> bool:

@@ -82,11 +82,11 @@ class Sharing:
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
 
-    def count_as_fixed(self, dropped: frozenset[int], kept: frozenset[int], openings: int) -> None:
-        """Counts an edit's old and new words as all fixed text. `kept` is what all the `openings` since have."""
+    def count_like(self, units: Iterable[int], fixed: Iterable[int]) -> None:
+        """Counts them as often as the commonest of `fixed`."""
         counts = self.memory.recurrences
-        most = max(map(counts.__getitem__, kept))
-        for unit in dropped.union(unit for unit in kept if counts[unit] <= openings):
+        most = max(map(counts.__getitem__, fixed), default=1)
+        for unit in units:
             self._found[unit] += most - counts.get(unit, 0)
             counts[unit] = most
 
