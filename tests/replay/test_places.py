@@ -11,7 +11,7 @@ from tests.support.traffic import judge
 
 PARTLY_SHARED = "all text that recurs, also in only some conversations"
 FIRST_HOURS = 0.07
-"""The share of the bill that a promise may lack, for the hours in which a customer's text had yet to show that it pays."""
+"""The share of the bill that a promise may lack, for the hours before a customer's text showed that it pays."""
 
 
 @dataclass(frozen=True)

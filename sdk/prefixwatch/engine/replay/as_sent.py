@@ -6,7 +6,8 @@ from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.cache import Point
 from prefixwatch.engine.chains import chain_of
-from prefixwatch.engine.replay.memory import Entry, Memory, Sender, use
+from prefixwatch.engine.replay.entries import Entry, Sender, use
+from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.sizes import Head, Sizes
 from prefixwatch.engine.setup import Setup
 from prefixwatch.schema.fingerprint import HASH_SIZE

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from prefixwatch.engine.replay.layout import HIDDEN_AT_EDGE, WORTH_MOVING, Layout, key_of
-from prefixwatch.engine.replay.memory import Cut, Memory
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Cut
 from prefixwatch.engine.replay.sharing import Part, without_values
 
 DEEPEST = 10

@@ -9,7 +9,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from prefixwatch.engine.replay.layout import WORTH_MARKING, key_of
-from prefixwatch.engine.replay.memory import Edition, Memory
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Edition
 from prefixwatch.engine.replay.sharing import Part, Sharing, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
 

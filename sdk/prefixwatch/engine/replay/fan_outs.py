@@ -1,7 +1,7 @@
 """Counts what the calls of a fan-out read only because they waited for its first."""
 
 from prefixwatch.engine.replay.bills import Bill
-from prefixwatch.engine.replay.memory import Burst
+from prefixwatch.engine.replay.records import Burst
 from prefixwatch.schema.ledger import Ledger
 
 _CLOSELY_SECONDS, _MOST_BURSTS = 10, 200

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from prefixwatch.engine.chains import size_of
-from prefixwatch.engine.replay.memory import Memory, Tip
+from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.notes import SystemEdit, system_edit
+from prefixwatch.engine.replay.records import Tip
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.result import Change

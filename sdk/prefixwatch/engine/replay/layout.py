@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.engine.replay.memory import Cut, Memory, Tally
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Cut, Tally
 from prefixwatch.engine.replay.tallies import Tallies
 from prefixwatch.schema.ledger import LONG, SHORT
 

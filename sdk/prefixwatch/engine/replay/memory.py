@@ -7,7 +7,8 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
-from prefixwatch.schema.ledger import NONE
+from prefixwatch.engine.replay.entries import Entry
+from prefixwatch.engine.replay.records import Base, Burst, Edition, Forms, Opening, Tally, Tip
 
 _MEMORY_HOURS = 24
 """After this many hours with no call, nothing is remembered."""
@@ -23,188 +24,6 @@ _AMPLE_COUNT, _FADES_IN_HOURS = 64, 8
 HeadSizes = tuple[tuple[float, int], tuple[float, int], int]
 """Of some tools and a system prompt: the history's bytes and the input tokens of the shortest and the longest call with
 them, and the tokens that a breakpoint has shown them to be."""
-
-
-class Sender(Struct, frozen=True, array_like=True, gc=False):
-    """What may set apart calls that send the same text."""
-
-    stream: bytes = b""
-    tools: bytes = b""
-    prefix: bytes = b""
-    back_end: str = ""
-    cache_key: str = ""
-
-
-_ANYONE = Sender()
-
-
-class Entry(Struct, array_like=True, gc=False):
-    """The use of one prefix. A call that marks it leaves it cached, whether by a read or by a write."""
-
-    last_used: float
-    burst_began: float
-    readable_at: float
-    idle_before_burst: float
-    keep_for: int
-    ttl: int
-    tokens: int
-    sender: Sender
-    """These three describe the call that used it last."""
-    sample: tuple[int, ...]
-    """Of the cut that it was last used for."""
-
-    def wait(self, now: float) -> float:
-        """The TTL that it needs for a call at this time to read it. A write cannot be read at once."""
-        idle = now - self.last_used
-        return self.idle_before_burst if now < self.readable_at and idle < self.idle_before_burst else idle
-
-
-def use(
-    entries: dict[int, Entry],
-    key: int,
-    now: float,
-    readable_at: float,
-    keep_for: int,
-    ttl: int = 0,
-    tokens: int = 0,
-    sender: Sender = _ANYONE,
-    sample: tuple[int, ...] = (),
-) -> Entry | None:
-    """Records a use, and gives the entry as it was."""
-    if (before := entries.get(key)) is None:
-        began, idle = now, 1e9
-    elif now < before.readable_at:
-        began, idle = before.burst_began, before.idle_before_burst
-        if before.readable_at < readable_at:
-            readable_at = before.readable_at
-    else:
-        began, idle = now, now - before.last_used
-    entries[key] = Entry(now, began, readable_at, idle, keep_for, ttl, tokens, sender, sample)
-    return before
-
-
-class Cut(Struct, array_like=True, gc=False):
-    """A prefix that conversations may share."""
-
-    key: int
-    lead: int
-    """Another key, under which a call of an earlier stretch may have left it, or 0."""
-    weight: float
-    """Its bytes, with those of tools weighted by their density."""
-    sample: tuple[int, ...] = ()
-    """The greatest of its units beyond those in a lead: its own lead, or the one that is its key."""
-    causes: tuple[str, ...] = ()
-    """The repairs that make it a prefix."""
-    moves_text: bool = False
-    only_with: int = NONE
-    """SHORT or LONG, if a breakpoint with the other TTL belongs elsewhere."""
-
-
-class Opening(Struct, array_like=True, gc=False):
-    kin: int
-    as_sent: list[Cut]
-    repaired: list[Cut]
-    """Where a breakpoint belongs, with each TTL. An automatic cache has one for each degree of sharing."""
-    recurring_weight: float
-    """Of the prefix that recurs as the text stands."""
-    family: int
-    """Stands for the fixed part of the system prompt, if it has one."""
-    varying_weight: float
-    """Of the rest of the system prompt."""
-    forerunner: Cut | None = None
-    """Where later openings may show that less is shared: all that it wrote, for the next to find its own part in.
-    With causes, it serves only repaired prompts, whose order says nothing."""
-    is_unsorted: bool = False
-    """It has passages from a pool, and putting them in order would lose the prefixes that it has now."""
-    sorted_head: int = 0
-    """If some of those are in its system prompt: the key of its tools and system prompt, once they are in order."""
-
-
-class Tally(Struct, array_like=True, gc=False):
-    """Of the openings under one rule, to choose between marking what all of them share and marking all that recurs."""
-
-    deeper: float = 0
-    others: float = 0
-    """How many have more that recurs than all share, and how many do not."""
-    gain: float = 0
-    long_gain: float = 0
-    """From marking all that recurs, with the short TTL and with the long one, before the others' writes."""
-    share: float = 0
-    shallow_weight: float = 0
-    """Summed over the deeper ones: the share of the prompt that recurs, and the weight of what all share."""
-
-    @property
-    def openings(self) -> float:
-        return self.deeper + self.others
-
-
-class Forms(Struct, array_like=True, gc=False):
-    """Of a system block that holds dates, numbers or ids. The first three are the last form's."""
-
-    exact: bytes
-    chunks: bytes
-    lines: bytes
-    is_volatile: bool
-    """Whether forms differ by a few values alone."""
-    in_all: frozenset[int]
-    """The chunks that every form has had."""
-
-
-class Edition(Struct, array_like=True, gc=False):
-    """One wording of a system prompt."""
-
-    lineage: int
-    tools: int
-    fixed: frozenset[int]
-    """The units that all its openings have had."""
-    number: int = 0
-    hour: int = 0
-    """In which an edit began it."""
-    openings: int = 0
-
-
-class Base(Struct, array_like=True, gc=False):
-    """What all the openings of a kind share, and the hour that last showed it."""
-
-    length: int
-    weight: float
-    key: int
-    hour: int
-
-
-class Tip(Struct, array_like=True, gc=False):
-    """What a call's children need of it."""
-
-    time: float
-    keep_for: int
-    prefix: bytes
-    back_end: str
-    length: int
-    chain: int
-    without_notes: tuple[int, ...]
-    """The hash and the tokens of its history less its last block, then less two, where those may be passing notes."""
-    total: int
-    end_tokens: int
-    end_key: int
-    """Of its prefix up to its last stored block."""
-    left: int
-    ttl: int
-    """What it left in the cache as it was sent, and for how long."""
-    opening: int
-    """Its key in `Memory.openings`."""
-    carried: dict[str, int] | None
-    """For each repair, the tokens by which it would have made the prompt longer."""
-    has_audio: bool
-    depth: int = 0
-    """How many calls its conversation has had."""
-
-
-class Burst(Struct, array_like=True, gc=False):
-    """First calls that were sent at once, on a cold cache or after a single call on one."""
-
-    calls: int
-    has_gained: tuple[bool, bool]
-    """By that call, under each TTL."""
 
 
 class Memory(Struct):
@@ -225,14 +44,14 @@ class Memory(Struct):
     """By passage of a pool: its uses, which do not fade, and the time and the place at which it was first drawn."""
     replacing: dict[int, tuple[float, float]] = {}
     """By kind of prompt, once a turn has replaced text in its system prompt: how many do so, and how many do not."""
-    dropped: dict[int, bool] = {}
+    replaced: dict[int, bool] = {}
     """The chunks and blocks that such turns have dropped or brought."""
     closing_notes: dict[int, int] = {}
     """By kind of prompt: how many of its last blocks a conversation's latest second call has dropped."""
     heads: dict[int, HeadSizes] = {}
     tool_scales: dict[int, float] = {}
-    """By model and tool list: by how much reads have shown its tokens to differ from what its weight suggests.
-    Until they do, a guess stands under the key with its last bit flipped."""
+    guessed_scales: dict[int, float] = {}
+    """By model and tool list: its tokens over what its weight suggests, as reads have shown and as guessed."""
     marked_points: dict[int, bool] = {}
     as_sent: dict[int, Entry] = {}
     shared: dict[int, Entry] = {}
@@ -267,7 +86,7 @@ class Memory(Struct):
             self.bases,
             self.lacked,
             self.drawn,
-            self.dropped,
+            self.replaced,
         )
         for table in tables:
             if len(table) > _MOST_OPENED:
@@ -332,6 +151,7 @@ class Memory(Struct):
             self.closing_notes,
             self.heads,
             self.tool_scales,
+            self.guessed_scales,
             self.marked_points,
         )
         for table in tables:

@@ -47,13 +47,13 @@ def system_edit(system: Sequence[Block], before: Sequence[bytes]) -> SystemEdit:
     return SystemEdit(new.keys(), earlier.keys() - known, sum(new.values()), edited)
 
 
-def count_turn(memory: Memory, kin: int, dropped: Collection[int]) -> None:
-    """`dropped` has the old and new pieces, if it replaced any. A kin is forgotten once its turns have long kept theirs."""
+def count_turn(memory: Memory, kin: int, replaced: Collection[int]) -> None:
+    """`replaced` has the old pieces and the new, if any. A kin is forgotten once its turns have long kept theirs."""
     replacing, others = memory.replacing.pop(kin, (0, 0))
     fade = 0.5 if replacing + others > _AMPLE_TURNS else 1
-    if (replacing := fade * replacing + bool(dropped)) >= 1:
-        memory.replacing[kin] = replacing, fade * others + (not dropped)
-    memory.dropped.update(dict.fromkeys(sorted(dropped), True))
+    if (replacing := fade * replacing + bool(replaced)) >= 1:
+        memory.replacing[kin] = replacing, fade * others + (not replaced)
+    memory.replaced.update(dict.fromkeys(sorted(replaced), True))
 
 
 def passing_text(memory: Memory, kin: int, sizes: Sizes, new: Collection[int], at_least: int) -> Passing | None:
@@ -62,7 +62,7 @@ def passing_text(memory: Memory, kin: int, sizes: Sizes, new: Collection[int], a
         return None
     before, passing, edges = sizes.tools, 0, -len(sizes.system)
     for block in sizes.system:
-        for passes, run in groupby(_pieces(block), lambda piece: piece[0] in new or piece[0] in memory.dropped):
+        for passes, run in groupby(_pieces(block), lambda piece: piece[0] in new or piece[0] in memory.replaced):
             size, edges = sum(size for _, size in run), edges + 1
             passing, before = passing + size * passes, before + size * (not passes and not passing)
     tokens = max(at_least, sizes.tokens(min(passing, sizes.head)))

@@ -2,7 +2,7 @@
 
 from prefixwatch.engine.cache import CacheUsage
 from prefixwatch.engine.providers import provider_at
-from prefixwatch.engine.replay.memory import Tip
+from prefixwatch.engine.replay.records import Tip
 from prefixwatch.engine.replay.sources import Reach
 
 UNEXPLAINED = "unexplained"

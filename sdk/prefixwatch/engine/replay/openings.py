@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 
 from prefixwatch.engine.replay.as_sent import Cache
 from prefixwatch.engine.replay.editions import Wording
+from prefixwatch.engine.replay.entries import use
 from prefixwatch.engine.replay.layout import (
     HIDDEN_AT_EDGE,
     WORTH_MARKING,
@@ -27,8 +28,9 @@ from prefixwatch.engine.replay.layout import (
     key_of,
     sample_of,
 )
-from prefixwatch.engine.replay.memory import Base, Cut, Memory, Opening, use
+from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.pools import Pooled
+from prefixwatch.engine.replay.records import Base, Cut, Opening
 from prefixwatch.engine.replay.rivals import Rivals
 from prefixwatch.engine.replay.sharing import Part, Sharing, masked_unit, row_of, unit_of, without_values
 from prefixwatch.engine.replay.sizes import Sizes
@@ -206,23 +208,24 @@ class Layouts:
         varying = sum(weight for unit, weight in system if unit not in shared)
         forerunner = None
         if self._is_young or self.is_last:  # the next stretch may show that less is fixed than this one does
-            causes = () if self._is_young else ("varying_first",)
-            forerunner = Cut(key, 0, 0, sample_of(shared | self._written()), causes)
-        return Opening(self.kin, as_sent, repaired, recurring, family, varying, forerunner)
+            forerunner = Cut(key, 0, 0, sample_of(shared | self._written()))
+        return Opening(self.kin, as_sent, repaired, recurring, family, varying, forerunner, self._is_young)
 
     def _pooled_opening(self, pooled: Pooled) -> Opening:
         for cut in pooled.as_sent:
             self._catch_up(cut, pooled.pauses[0].get(cut.key), is_repaired=False)
         for cut in pooled.repaired:
             self._catch_up(cut, pooled.pauses[1].get(cut.key), is_repaired=True)
-        varying = sum(weight for unit, weight in self._system() if unit not in pooled.draw.fixed)
+        system = dict(self._system())
+        varying = sum(weight for unit, weight in system.items() if unit not in pooled.draw.fixed)
         lead, is_unsorted = self.as_sent.ends[pooled.draw.lead], any(rule.sorts for rule in pooled.rules.values())
-        system = {unit for unit, _ in self._system()}
         drawn = [one for one in pooled.draw.passages if one.last_unit in system]
-        # Text that has not recurred is another turn's only by its size, as its chunks vary with its neighbours.
+        # What varies beyond the passages and their edges would part two turns in any order.
         is_all_known = drawn and varying - sum(one.weight for one in drawn) < WORTH_MOVING * len(drawn)
         head = key_of([self.kin, *sorted(one.last_unit for one in drawn)]) if is_unsorted and is_all_known else 0
-        return Opening(self.kin, pooled.as_sent, pooled.repaired, lead, 0, varying, None, is_unsorted, head)
+        return Opening(
+            self.kin, pooled.as_sent, pooled.repaired, lead, 0, varying, is_unsorted=is_unsorted, sorted_head=head
+        )
 
     def _places(self) -> tuple[dict[_Mark, int], dict[_Mark, int], float]:
         """Of the cuts as it was sent and once repaired, each with its `only_with`. Last is the weight that recurs."""

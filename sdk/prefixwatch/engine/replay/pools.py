@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from prefixwatch.engine.replay.draws import DEEPEST, FEWEST_CHUNKS, Draw, Passage
 from prefixwatch.engine.replay.layout import WORTH_MARKING, Terms, key_of
-from prefixwatch.engine.replay.memory import Cut, Memory, Tally
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Cut, Tally
 from prefixwatch.engine.replay.sharing import Sharing
 from prefixwatch.schema.ledger import LONG, SHORT, PoolRule
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.memory import Forms, Memory
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Forms
 from prefixwatch.engine.replay.rivals import Rivals, rivals_in
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.tallies import Tallies

@@ -89,16 +89,17 @@ class Sizes:
 
         To count too many would promise too much of a breakpoint within the system prompt.
         """
-        own, key = (self.end_weight - self.tools, self.total), self._head.tools_key ^ 1
+        own, key = (self.end_weight - self.tools, self.total), self._head.tools_key
         _add_size(memory, key, own)
         (short_bytes, short_tokens), (long_bytes, long_tokens), _ = memory.heads[key]
         if long_bytes - short_bytes >= _SMALLEST_SPREAD and long_tokens > short_tokens:
             weight = short_tokens * (long_bytes - short_bytes) / (long_tokens - short_tokens) - short_bytes
-            memory.tool_scales[key] = min(1, max(1 / self._head.density, weight / self.tools))
+            memory.guessed_scales[key] = min(1, max(1 / self._head.density, weight / self.tools))
 
     def settle(self, memory: Memory) -> None:
-        head, scales = self._head, memory.tool_scales
-        self._correction = correction = self.tools * (scales.get(head.tools_key, scales.get(head.tools_key ^ 1, 1)) - 1)
+        head = self._head
+        scale = memory.tool_scales.get(head.tools_key) or memory.guessed_scales.get(head.tools_key, 1)
+        self._correction = correction = self.tools * (scale - 1)
         if (known := memory.heads.get(head.loose_key)) and not self.usage.call.continues_state:
             if known is not head.learnt_from or correction != head.correction:
                 head.learn_from(known, correction)

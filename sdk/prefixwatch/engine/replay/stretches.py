@@ -12,9 +12,12 @@ from prefixwatch.engine.providers import Rates
 from prefixwatch.engine.replay.as_sent import Prompt, read_as_sent
 from prefixwatch.engine.replay.bills import Bill
 from prefixwatch.engine.replay.books import Book, Books
+from prefixwatch.engine.replay.end_sources import add_ends
 from prefixwatch.engine.replay.fan_outs import count_wait
-from prefixwatch.engine.replay.memory import Memory, Opening, Tip
+from prefixwatch.engine.replay.memory import Memory
 from prefixwatch.engine.replay.openings import Layouts
+from prefixwatch.engine.replay.records import Opening, Tip
+from prefixwatch.engine.replay.shared_sources import add_shared
 from prefixwatch.engine.replay.sizes import Sizes
 from prefixwatch.engine.replay.sources import Reach
 from prefixwatch.engine.replay.survey import Survey
@@ -98,6 +101,11 @@ def _replay(sizes: Sizes, result: Result, fresh: Layouts | None, book: Book, mem
     else:
         opening = parent.opening if parent else memory.add_opening(_NO_OPENING)
     reach = Reach(prompt := Prompt(sizes), result, memory.openings[opening], parent, memory)
+    add_shared(reach)
+    reach.add_parent()
+    add_ends(reach)
+    if reach.passing:
+        reach.give_up(reach.passing)
     if reach.opening is not memory.openings[opening]:
         opening = memory.add_opening(reach.opening)
     predicted, entries = read_as_sent(prompt, memory, reach.intact_entry())

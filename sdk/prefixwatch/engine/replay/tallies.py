@@ -3,7 +3,8 @@
 from collections import defaultdict
 from copy import copy
 
-from prefixwatch.engine.replay.memory import Memory, Tally
+from prefixwatch.engine.replay.memory import Memory
+from prefixwatch.engine.replay.records import Tally
 
 _ENOUGH_OPENINGS = 8
 
