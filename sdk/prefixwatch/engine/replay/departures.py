@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from prefixwatch.engine.replay.fixes import REMAINDER, weight_in
 from prefixwatch.engine.replay.stretches import Replayed, replay_calls
+from prefixwatch.engine.replay.worth import REMAINDER, weight_in
 
 _MOSTLY = 0.8
 _Tags = Mapping[str, str]

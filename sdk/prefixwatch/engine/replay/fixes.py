@@ -3,37 +3,35 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
 from itertools import pairwise
-from operator import attrgetter
 
 from msgspec.structs import replace
 
 from prefixwatch.engine.chances import are_enough, outlasts, outlasts_gaps
 from prefixwatch.engine.replay.bystanders import Calls, bystanders_of
-from prefixwatch.engine.replay.choices import STRAY, WORTHWHILE, Account, choose
+from prefixwatch.engine.replay.choices import STRAY, Account
+from prefixwatch.engine.replay.evidence import chances_of, is_in_a_lull, is_one_off, keeps_its_policy, pays
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
-from prefixwatch.engine.replay.realised import Counterfactual, exposure, weight_of
-from prefixwatch.engine.replay.succession import comes_with_another, count_calls, ran_as_extra, share_after
-from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES, TTL_CAUSES
+from prefixwatch.engine.replay.realised import exposure
+from prefixwatch.engine.replay.showing import FEWEST_CALLS, Steps, is_back, policies_in
+from prefixwatch.engine.replay.succession import count_calls, ran_as_extra, share_after
+from prefixwatch.engine.replay.worth import has_cause, is_worthwhile, weight_in
+from prefixwatch.schema.causes import POLICY_CAUSES, TTL_CAUSES
 from prefixwatch.schema.fault import Bystanders, Fault
-from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, OPENS_AT_ONCE, PAUSE_LIMITS, POLICIES, Ledger, Policy
+from prefixwatch.schema.ledger import AS_SENT, POLICIES, Ledger
 from prefixwatch.times import DAY_MICROS, HOUR_MICROS
 
 BASELINE_HOURS = 7 * 24
-REMAINDER = 0.25
-"""A step that is down to this share of its worth has been carried out. The rest is tuning."""
 _MOSTLY = 0.8
-_MOST_COMEBACKS, _FEWEST_CALLS, _ROLLED_BACK_AFTER_CALLS = 8, 5, 30
-_AMPLE_CALLS = 200
+_MOST_COMEBACKS, _ROLLED_BACK_AFTER_CALLS = 8, 30
 _NOBODY = Bystanders()
 _SHORTEST_SILENCE_MICROS = HOUR_MICROS // 12
 _WITHDRAWN_AFTER_MICROS = 8 * 24 * HOUR_MICROS
 """By then a weekly job has run again."""
 
 
-class History:
+class History(Steps):
     """The ledgers of one environment, agent and provider."""
 
     def __init__(
@@ -42,16 +40,10 @@ class History:
         """`is_withdrawn`: a job or a canary is gone, which the like program's calls prove though they save nothing."""
         self._with_bystanders = ledgers
         left_out = replace(bystanders, releases=(), all_but=None) if is_withdrawn else bystanders
-        self.ledgers = sorted((one for one in ledgers if one not in left_out), key=attrgetter("first_micros"))
+        super().__init__([one for one in ledgers if one not in left_out])
         self._bystanders = bystanders
         self.extra_until: int | None = None
         """When the fault last showed, if it was a job's or a canary's."""
-
-    @property
-    def causes(self) -> set[str]:
-        """Of the steps that it may have had. A plan has no right name for a policy once most calls follow it."""
-        in_text = {cause for ledger in self.ledgers for bills in ledger.bills for cause in bills.causes}
-        return in_text | {cause for cause, _, _ in self._eras}
 
     def without_bystanders(self, cause: str, calls: Calls) -> "History":
         """The calls by which a fix of this cause is proved."""
@@ -107,7 +99,7 @@ class History:
         # A plan promises only what the provider has shown, for which calls that all miss give it no occasion.
         earlier = [_reads_alone(one) for one in self.ledgers if one.last_micros < baseline[0].first_micros]
         promised = _promised(baseline, cause) or _promised([*baseline, *earlier], cause)
-        ran_without = count_calls([one for one in earlier if one.release == first.release]) >= _FEWEST_CALLS
+        ran_without = count_calls([one for one in earlier if one.release == first.release]) >= FEWEST_CALLS
         return Fault(
             cause=cause,
             baseline=[
@@ -140,7 +132,7 @@ class History:
             return None
 
         def is_proved_by(ledgers: Sequence[Ledger]) -> bool:
-            shown, before, chances_in = _chances(cause, baseline)
+            shown, before, chances_in = chances_of(cause, baseline)
             counts = (
                 chances_in(one) * exposure(cause, baseline, one) * share_after(one, quiet_since) for one in ledgers
             )
@@ -150,22 +142,22 @@ class History:
             return None
         in_place = is_proved_by([one for one in after if one.release in {old.release for old in baseline}])
         fault = replace(self.fault(cause, baseline, last, in_place=in_place), last_seen_micros=last_seen)
-        if (cause in TTL_CAUSES and _keeps_its_policy(fault, after)) or _is_in_a_lull(fault, after):
+        if (cause in TTL_CAUSES and keeps_its_policy(fault, after)) or is_in_a_lull(fault, after):
             return None
         if cause in POLICY_CAUSES:
             fault = replace(fault, policy=_new_policy(Account(baseline), Account(after)))
-        return fault if fault.promised_usd and _pays(fault, after) and not _is_one_off(fault, baseline) else None
+        return fault if fault.promised_usd and pays(fault, after) and not is_one_off(fault, baseline) else None
 
     def return_of(self, fault: Fault, is_excused: Callable[[Ledger], bool]) -> int | None:
         """When a step that had been carried out showed again."""
         later = [one for one in self.ledgers if one.first_micros > fault.last_seen_micros and not is_excused(one)]
-        news = History(later).showing(fault.cause)
-        if not _is_back(fault, news):
+        news = Steps(later).showing(fault.cause)
+        if not is_back(fault, news):
             return None
         # The fix's own first calls may seem to have it, after those that did.
         own = [one for one in news if one.release == fault.fixed_in]
         others = [one for one in news if one.release != fault.fixed_in]
-        return (news if _is_back(fault, own) else others or news)[0].first_micros
+        return (news if is_back(fault, own) else others or news)[0].first_micros
 
     def rollback_of(self, fault: Fault) -> int | None:
         """When the old releases took all the traffic again, as they do not while they are being replaced."""
@@ -197,83 +189,14 @@ class History:
             for start, following in pairwise([*starts, sys.maxsize])
         ]
 
-    def showing(self, cause: str) -> list[Ledger]:
-        """Those in which a step is still to do."""
-        if cause == "concurrent":  # calls on a warm cache lower its share of the bill, and mend nothing
-            return [one for one in self.ledgers if Account([one]).calls_with(cause) > 1]
-        if cause in POLICY_CAUSES:
-            eras = [(share, era) for name, share, era in self._eras if name == cause]
-        else:
-            releases = defaultdict(list)
-            for ledger in self.ledgers:
-                if has_cause(ledger, cause) and _is_worthwhile(ledger, cause):
-                    releases[ledger.release].append(ledger)
-            eras = [(weight_in(own, cause), own) for own in releases.values()]
-            if cause == "varying_first":  # beside another's variant of its text, sound text seems to vary
-                eras = [(share, era) for share, era in eras if not comes_with_another(era, self.ledgers)]
-            if cause in SELDOM_CAUSES:  # a release may go on with the little that is left
-                eras = [
-                    (share, [one for one in era if weight_in([one], cause) >= REMAINDER * share]) for share, era in eras
-                ]
-        most = max((share for share, _ in eras), default=0)
-        least_per_opening = REMAINDER * max((_per_opening(era, cause) for _, era in eras), default=0)
-        found = [
-            one
-            for share, era in eras
-            if share >= REMAINDER * most or _per_opening(era, cause) > least_per_opening
-            for one in era
-        ]
-        return sorted(found, key=attrgetter("first_micros"))
-
-    @cached_property
-    def _eras(self) -> list[tuple[str, float, list[Ledger]]]:
-        """The ledgers of each release and way of placing breakpoints that a step would better, with its cause and the
-        share of the bill that it saves. The hours in which one way gave way to another belong to neither.
-        """
-        replayed = [one for one in self.ledgers if one.bills]
-        settled = {
-            (one.release, *ways) for one in replayed if len(ways := _ways(one)) == 1 and one.calls >= _FEWEST_CALLS
-        }
-        eras: defaultdict[tuple[str, Policy, bool], list[Ledger]] = defaultdict(list)
-        for ledger in replayed:
-            if sum((ledger.release, way) in settled for way in _ways(ledger)) < 2:
-                account = Account([ledger])
-                row = account.row(())
-                is_out_of_place = row[AS_SENT] > (1 + STRAY) * row[POLICIES.index(account.sent)]
-                eras[ledger.release, account.sent, is_out_of_place].append(ledger)
-        found = []
-        unmarked = {one.hour for (_, sent, _), era in eras.items() if not sent.shared for one in era}
-        for (_, sent, is_out_of_place), era in eras.items():
-            # Sound breakpoints seem out of place where they miss what other calls failed to write.
-            follows = sent.shared and all({one.hour - 1, one.hour} & unmarked for one in era) and len(era) <= 2
-            if is_out_of_place and (follows or comes_with_another(era, self.ledgers)):
-                continue
-            account = Account(era)
-            choice = choose(account, (), keeps_shared=any(one.shares_with for one in era))
-            if (cause := choice.policy_cause) and count_calls(era) >= _FEWEST_CALLS:
-                found.append((cause, 1 - choice.bill(account) / choice.without(cause).bill(account), era))
-        return found
-
     def _last_under_policy_of(self, baseline: Sequence[Ledger], cause: str) -> int:
         """Up to when calls had the old breakpoints beside the new ones, and paid for it."""
         old, later = POLICIES.index(Account(baseline).sent), self.since(baseline[-1].last_micros)
         if not later or POLICIES.index(Account(later[-1:]).sent) == old:
             return 0
-        usual = {way for one in baseline for way in _ways(one)} - {old}
-        beside = [one for one in later if old in _ways(one) and not usual and _is_worthwhile(one, cause)]
+        usual = {way for one in baseline for way in policies_in(one)} - {old}
+        beside = [one for one in later if old in policies_in(one) and not usual and is_worthwhile(one, cause)]
         return max((one.last_micros for one in beside), default=0)
-
-
-def has_cause(ledger: Ledger, cause: str) -> bool:
-    return cause in ledger.lost_usd or any(bills.calls_with(cause) for bills in ledger.bills)
-
-
-def _is_back(fault: Fault, news: Sequence[Ledger]) -> bool:
-    is_worth_it = weight_in(news, fault.cause) > REMAINDER * weight_of(fault) or (
-        Account(news).within(OPENS).calls_with(fault.cause) >= _FEWEST_CALLS
-        and _per_opening(news, fault.cause) > REMAINDER * _per_opening(fault.baseline, fault.cause)
-    )
-    return is_worth_it and count_calls(news) >= _FEWEST_CALLS
 
 
 def _promised(ledgers: Sequence[Ledger], cause: str) -> float:
@@ -282,13 +205,6 @@ def _promised(ledgers: Sequence[Ledger], cause: str) -> float:
 
 def _reads_alone(ledger: Ledger) -> Ledger:
     return replace(ledger, bills=[], lost_usd={}, policies=[0] * len(POLICIES))
-
-
-def _is_one_off(fault: Fault, baseline: Sequence[Ledger]) -> bool:
-    """Some calls of a single hour had it, and nothing is known to have changed since."""
-    shown, chances, _ = _chances(fault.cause, baseline)
-    is_partial = 2 * shown < chances if fault.policy is None else POLICIES[fault.policy] == Account(baseline).sent
-    return is_partial and fault.fixed_in in fault.releases and len({one.hour for one in baseline}) == 1
 
 
 def _new_policy(before: Account, after: Account) -> int:
@@ -300,85 +216,3 @@ def _new_policy(before: Account, after: Account) -> int:
     policy = gains.index(max(gains)) if max(gains) > STRAY else POLICIES.index(after.sent)
     row = before.row(before.causes)
     return row.index(min(row[:AS_SENT])) if after.shares[policy] < 1 and row[policy] > row[AS_SENT] else policy
-
-
-def _keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
-    """Whether a current release has the very breakpoints that had the fault. Then only the traffic has changed."""
-    releases = {one.release for one in after if one.last_micros >= after[-1].first_micros} - fault.old_releases
-    each = ([one for one in after if one.release == release and one.bills] for release in releases)
-    return any(max(Account([*fault.baseline, *own]).shares) == 1 for own in each if own)
-
-
-def _is_in_a_lull(fault: Fault, after: Sequence[Ledger]) -> bool:
-    """Whether as many calls still have its text out of order, and are too few to show that this costs nothing."""
-    if fault.cause != "varying_first":
-        return False
-    then, now = Account(fault.baseline), Account(after)
-    if not 0 < (still := now.calls_with(fault.cause)) < _AMPLE_CALLS:
-        return False
-    return still * then.calls_with("") >= _MOSTLY * then.calls_with(fault.cause) * now.calls_with("")
-
-
-def _ways(ledger: Ledger) -> list[int]:
-    """The places in POLICIES of the breakpoints that more than stray calls had."""
-    return [place for place, share in enumerate(Account([ledger]).shares) if share > STRAY]
-
-
-def _worth(ledgers: Sequence[Ledger], cause: str) -> float:
-    return _worth_in(Account(ledgers), cause)
-
-
-def _is_worthwhile(ledger: Ledger, cause: str) -> bool:
-    return _worth([ledger], cause) > WORTHWHILE * ledger.spent_usd
-
-
-def weight_in(ledgers: Sequence[Ledger], cause: str) -> float:
-    """A step's worth, apart from the number, sizes and prices of the calls."""
-    return _worth(ledgers, cause) / (sum(one.premiums[0] for one in ledgers) or 1)
-
-
-def _worth_in(account: Account, cause: str) -> float:
-    """What the step saves once all else is put right."""
-    repairs = account.causes
-    best, without = (account.row(own)[: AS_SENT + 1] for own in (repairs, repairs - {cause}))
-    return (best[AS_SENT] if cause in POLICY_CAUSES else min(without)) - min(best)
-
-
-def _situation(cause: str, account: Account) -> int:
-    """The one in which the fault costs the most."""
-    return max((OPENS, OPENS_AT_ONCE, CONTINUES), key=lambda one: _worth_in(account.within(one), cause))
-
-
-def _per_opening(ledgers: Sequence[Ledger], cause: str) -> float:
-    """The tokens that a fault in the text loses on a first call. What follows in a conversation cannot dilute it."""
-    if cause in POLICY_CAUSES or cause in SELDOM_CAUSES or cause == "concurrent":
-        return 0
-    opens, premium = Account(ledgers).within(OPENS), sum(one.premiums[0] for one in ledgers)
-    return _worth_in(opens, cause) * sum(one.replayed_tokens for one in ledgers) / (premium * opens.calls_with("") or 1)
-
-
-def _chances(cause: str, baseline: Sequence[Ledger]) -> tuple[int, int, Callable[[Ledger], int]]:
-    """How often the fault showed, in how many chances, and what counts a ledger's chances."""
-    situation = _situation(cause, whole := Account(baseline))
-
-    def chances_in(ledger: Ledger) -> int:
-        if cause != "expired":
-            return sum(bills.calls for bills in ledger.bills if bills.situation == situation)
-        short, long = ledger.ttls
-        return sum(count for limit, count in zip(PAUSE_LIMITS, ledger.pauses, strict=False) if short < limit <= long)
-
-    chances = sum(map(chances_in, baseline))
-    return chances if cause in POLICY_CAUSES else whole.within(situation).calls_with(cause), chances, chances_in
-
-
-def _pays(fault: Fault, ledgers: Sequence[Ledger]) -> bool:
-    """Whether these calls would have cost more with the fault. If not, it is the traffic that has changed."""
-    account = Account(ledgers)
-    best = account.row(account.causes)
-    if fault.policy is None:  # the old breakpoints may have hidden it, so any text that could be read will do
-        shown_in = account.within(_situation(fault.cause, Account(fault.baseline)))
-        return any(shown_in.row(account.causes)[AS_SENT + 1 : -1])
-    counterfactual = Counterfactual([fault])
-    saving = sum(counterfactual.savings(one)[0] for one in ledgers)
-    once_repaired = best[POLICIES.index(Account(fault.baseline).sent)] - best[AS_SENT]
-    return max(saving, once_repaired) > WORTHWHILE * sum(one.spent_usd for one in ledgers)

@@ -7,14 +7,12 @@ today's prices, so neither a new model nor a shorter prompt counts as a saving.
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
 from prefixwatch.engine.replay.keeping import makes_longer
-from prefixwatch.engine.replay.merging import added_bills, added_turns, total_of
+from prefixwatch.engine.replay.merging import added_turns, total_of
 from prefixwatch.engine.replay.shapes import Broken, Shape, Window, place_of, shape_of
+from prefixwatch.engine.replay.worth import promised_weight
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import (
@@ -26,7 +24,6 @@ from prefixwatch.schema.ledger import (
     OPENS_AT_ONCE,
     PAUSE_LIMITS,
     POLICIES,
-    Bills,
     Ledger,
     Policy,
 )
@@ -60,7 +57,7 @@ class Counterfactual:
         self._losses = [_Loss(fault, _lost_shares(fault, rest[:place])) for place, fault in enumerate(rest)]
         self._losses += [_Loss(one, _lost_shares(one, rest) | dict.fromkeys(_OPENINGS, 0)) for one in fan_outs[:1]]
         self._losses += [_Loss(fault, _out_of_place(fault, causes)) for fault in in_policy[:1]]
-        weights = [weight_of(fault) for fault in faults]
+        weights = [promised_weight(fault) for fault in faults]
         self._parts = [weight / sum(weights) if sum(weights) else 1 / len(weights) for weight in weights]
 
     def savings(self, ledger: Ledger, back: Collection[str] = ()) -> list[float]:
@@ -114,29 +111,6 @@ class _Loss:
             readable = head + before.readable - before.head
         then, now = 1 - read / before.readable, 1 - place_of(read, before, (tools, head, readable)) / readable
         return max(0, min(1, share + min(1, share / then) * (now - then)))
-
-
-class Mended(NamedTuple):
-    ledger: Ledger
-    gains: list[tuple[float, float]]
-    """For each fault, the dollars that its fix would have saved, and the further tokens read."""
-
-
-def mended(ledger: Ledger, faults: Sequence[Fault]) -> Mended:
-    """The ledger as if these fixes had come before its calls, so that a plan holds only what is left to do."""
-    gains = [(0.0, 0.0)] * len(faults)
-    for place, fault in sorted(enumerate(faults), key=lambda pair: pair[1].policy is not None):
-        if fault.had(ledger):
-            before = Account([ledger]).row(())
-            if fault.policy is None:
-                ledger = _settled(ledger, fault.cause, is_repaired=True)
-            else:
-                ledger = _under(ledger, fault.policy)
-            after = Account([ledger]).row(())
-            gains[place] = before[AS_SENT] - after[AS_SENT], after[-2] - before[-2]
-        elif fault.is_seldom_now:  # what is left of it is what the plan asked for
-            ledger = _settled(ledger, fault.cause, is_repaired=False)
-    return Mended(replace(ledger, mended_usd=sum(usd for usd, _ in gains)), gains)
 
 
 def exposure(cause: str, baseline: Sequence[Ledger], ledger: Ledger) -> float:
@@ -210,10 +184,6 @@ def _cold_share(ledgers: Sequence[Ledger]) -> float:
     return (account.calls_with("") - warm) / max(1, account.within(OPENS).calls_with(""))
 
 
-def weight_of(fault: Fault) -> float:
-    return fault.promised_usd / (sum(ledger.premiums[0] for ledger in fault.baseline) or 1)
-
-
 def _premium(ledgers: Sequence[Ledger], policy: Policy, situation: int) -> float:
     """What a token costs more when it is missed than when it is read."""
     ttl = (policy.end or policy.shared) if situation == CONTINUES else (policy.shared or policy.end)
@@ -250,28 +220,3 @@ def _out_of_place(fault: Fault, repairs: set[str]) -> dict[int, float]:
         worth = row[_READS + column] * _premium(fault.baseline, whole.sent, situation)
         shares[situation] = max(0, min(1, (row[AS_SENT] - row[column]) / worth)) if worth else 0
     return shares
-
-
-def _settled(ledger: Ledger, cause: str, *, is_repaired: bool) -> Ledger:
-    """With no choice left of whether to repair the cause."""
-
-    def settled(bills: Bills) -> Bills:
-        if cause not in bills.causes:
-            return bills
-        bit, others = bills.causes.index(cause), tuple(one for one in bills.causes if one != cause)
-        rows = [row for bits, row in enumerate(bills.rows) if bits >> bit & 1 == is_repaired]
-        return replace(bills, causes=others, rows=rows)
-
-    lost = {one: usd for one, usd in ledger.lost_usd.items() if one != cause}
-    return replace(ledger, bills=list(added_bills(map(settled, ledger.bills)).values()), lost_usd=lost)
-
-
-def _under(ledger: Ledger, policy: int) -> Ledger:
-    def sent_so(row: list[float]) -> list[float]:
-        return [*row[:AS_SENT], row[policy], *row[_READS:-2], row[_READS + policy], row[-1]]
-
-    return replace(
-        ledger,
-        bills=[replace(bills, rows=[*map(sent_so, bills.rows)]) for bills in ledger.bills],
-        policies=[sum(ledger.policies) * (place == policy) for place in range(len(POLICIES))],
-    )
