@@ -17,10 +17,12 @@ from ingest.storage.fixes import Place, place_of
 from prefixwatch.engine import (
     BASELINE_HOURS,
     History,
+    SeenCall,
     has_become_seldom,
     has_cause,
     has_had_its_chances,
     has_merely_left,
+    replay_calls,
 )
 from prefixwatch.schema.causes import SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
@@ -30,7 +32,7 @@ from prefixwatch.times import HOUR_MICROS, from_micros, to_micros
 HOURLY_DAYS = 2
 _ALWAYS_CHECKED_UP_TO, _GROWTH = 1000, 1.25
 """A finding that stays in doubt for longer than so many calls is checked each time that they have grown so much."""
-_MOSTLY = 0.8
+_MOSTLY, _AMPLE_CALLS = 0.8, 2000
 _SUCCESSION, _CALLS_BETWEEN = timedelta(days=1), 30
 
 
@@ -99,8 +101,10 @@ class Prover:
             return None
         last, quiet_since = fault.last_seen_micros, max(fault.last_seen_micros, not_before)
         before = chances.sample(finding, history.baseline(fault.releases, 0, last), range(last + 1))
-        after = chances.sample(finding, history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
-        is_seldom = has_become_seldom([one.call for one in before], [one.call for one in after])
+        after = chances.sample(finding, later := history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
+        is_seldom = has_become_seldom(
+            _cached(before), _cached(after), are_large=sum(one.large_trims for one in later) > 0
+        )
         return replace(fault, is_seldom_now=True) if is_seldom else None
 
     def _fixed_loss(self, history: History, finding: Finding, not_before: int) -> Fault | None:
@@ -134,9 +138,19 @@ class Prover:
         if not (baseline and history.outlasts_gaps(baseline, lambda one: has_cause(one, finding.cause), quiet_since)):
             return None
         in_place = has_had_its_chances(before, [one.call for one in after if one.release in releases], scale)
-        fault = history.fault(finding.cause, baseline, last, in_place=in_place, portion=_portion(finding, baseline))
-        later = sum(chances.count_after(self._project_id, one, last) for one in baseline if one.last_micros > last)
-        return replace(fault, later_calls=later) if in_place else fault
+        portion = _portion(finding, baseline)
+        baseline = self._without_mended_calls(baseline, last) if in_place else baseline
+        return history.fault(finding.cause, baseline, last, in_place=in_place, portion=portion)
+
+    def _without_mended_calls(self, baseline: Sequence[Ledger], last_micros: int) -> Sequence[Ledger]:
+        """The fault's last hour may hold some. If the other hours are too few to go by, its calls are replayed anew."""
+        whole = [one for one in baseline if one.last_micros <= last_micros]
+        if len(whole) == len(baseline) or sum(one.calls for one in whole) >= _AMPLE_CALLS:
+            return whole
+        times = range(baseline[0].first_micros, last_micros + 1)
+        return [
+            *replay_calls(chances.first_calls(Project.objects.get(pk=self._project_id), baseline, times))
+        ] or baseline
 
     def _by_hour(self, cause: str, last_seen_micros: int) -> History:
         """A day's ledger may hold calls from both sides of a fix."""
@@ -146,6 +160,12 @@ class Prover:
         found = ledgers.read([self._project_id], stretches)[self._project_id]
         own = [one for one in found if place_of(one) == self._place and one.last_micros < self._until_micros]
         return History(own).without_bystanders(cause, self._calls)
+
+
+def _cached(sample: Sequence[Sampled]) -> list[SeenCall]:
+    """A trim is no finding once the cache has expired, so a longer TTL would make trims seem more frequent."""
+    resets = Call.objects.filter(verdict="reset").only("pk").in_bulk([one.id for one in sample])
+    return [one.call for one in sample if one.id not in resets]
 
 
 def _end_of_successors(finding: Finding, others: Sequence[Finding], history: History) -> int:

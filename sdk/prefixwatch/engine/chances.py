@@ -28,8 +28,12 @@ def by_chance(shown: int, own: int, others: float) -> float:
     return prod((own - drawn) / (own + others - drawn) for drawn in range(shown))
 
 
+def is_beyond_luck(shown: int, before: int, after: float) -> bool:
+    return by_chance(shown, before, after) <= _BY_LUCK
+
+
 def are_enough(shown: int, before: int, after: float) -> bool:
-    return after >= _FEWEST_CHANCES and by_chance(shown, before, after) <= _BY_LUCK
+    return after >= _FEWEST_CHANCES and is_beyond_luck(shown, before, after)
 
 
 def outlasts_gaps(stretches: Iterable[tuple[bool, int]], quiet: float) -> bool:
@@ -46,8 +50,7 @@ def has_had_its_chances(before: Sequence[SeenCall], after: Sequence[SeenCall], s
     """Both are in order, and each call `after` stands for `scale` calls. Conversations must bear it out as calls do."""
     if not any(call.shows for call in before):
         return False
-    is_chance = _like(list(_with_turns(before)))
-    old, new = ([call for call, turn in _with_turns(side) if is_chance(call, turn)] for side in (before, after))
+    old, new = _chances(before, after)
     shown = Counter(call.conversation for call in old if call.shows)
     earlier, later = (len({call.conversation for call in side}) for side in (old, new))
     return (
@@ -55,20 +58,30 @@ def has_had_its_chances(before: Sequence[SeenCall], after: Sequence[SeenCall], s
         and not _is_one_off(before, shown, earlier)
         and are_enough(shown.total(), len(old), scale * len(new))
         and later >= _FEWEST_CONVERSATIONS
-        and by_chance(len(shown), earlier, scale * later) <= _BY_LUCK
+        and is_beyond_luck(len(shown), earlier, scale * later)
         and outlasts_gaps(((call.shows, 1) for call in old), scale * len(new))
     )
 
 
-def has_become_seldom(before: Sequence[SeenCall], after: Sequence[SeenCall]) -> bool:
-    """Whether conversations that have had it once go on to have it far less often. Shorter ones prove nothing."""
-    old, new = (list(_following_a_sighting(side)) for side in (before, after))
+def has_become_seldom(before: Sequence[SeenCall], after: Sequence[SeenCall], *, are_large: bool) -> bool:
+    """Whether conversations that have been trimmed once go on to be trimmed far less often. Shorter ones prove nothing.
+
+    Trims that `are_large` leave room for several turns, so there is no need to wait for those.
+    """
+    if not any(call.shows for call in before):
+        return False
+    old, new = _chances(before, after) if are_large else ([*_following_a_sighting(side)] for side in (before, after))
     shown, still = (sum(call.shows for call in side) for side in (old, new))
     return (
         len({call.conversation for call in new}) >= _FEWEST_CONVERSATIONS
         and are_enough(shown, len(old), len(new) - still)
         and still / len(new) <= _SELDOM * shown / len(old)
     )
+
+
+def _chances(before: Sequence[SeenCall], after: Sequence[SeenCall]) -> Iterator[list[SeenCall]]:
+    is_chance = _like(list(_with_turns(before)))
+    return ([call for call, turn in _with_turns(side) if is_chance(call, turn)] for side in (before, after))
 
 
 def _following_a_sighting(calls: Iterable[SeenCall]) -> Iterator[SeenCall]:

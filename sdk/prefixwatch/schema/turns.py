@@ -1,4 +1,4 @@
-"""What a ledger records of the shape of its calls' prompts. It is stored, so a new field goes last, with a default."""
+"""What a ledger records of its calls' prompts and fan-outs. It is stored, so a new field goes last, with a default."""
 
 from typing import NamedTuple
 
@@ -20,3 +20,17 @@ class Turns(NamedTuple):
     """Those that left no fewer blocks than there were before."""
     spared: int = 0
     """The tokens at the start of the history that trims left alone."""
+
+
+class Waits(NamedTuple):
+    """Of fan-outs that began on a cold cache."""
+
+    short: int = 0
+    long: int = 0
+    """The tokens that they read only because they waited for a first call, under each TTL."""
+    prompt_short: int = 0
+    prompt_long: int = 0
+    """The same, of those that followed it so promptly that it was no chance."""
+    waiting: int = 0
+    rushing: int = 0
+    """How many of them waited, and how many did not."""

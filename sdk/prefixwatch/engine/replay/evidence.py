@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from prefixwatch.engine.chances import is_beyond_luck
 from prefixwatch.engine.replay.choices import WORTHWHILE, Account
+from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.realised import Counterfactual
 from prefixwatch.engine.replay.worth import costliest_situation
-from prefixwatch.schema.causes import POLICY_CAUSES
+from prefixwatch.schema.causes import POLICY_CAUSES, TTL_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import AS_SENT, PAUSE_LIMITS, POLICIES, Ledger
 
@@ -20,14 +22,30 @@ def is_one_off(fault: Fault, baseline: Sequence[Ledger]) -> bool:
     return is_partial and fault.fixed_in in fault.releases and len({one.hour for one in baseline}) == 1
 
 
-def keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
+def has_other_traffic(fault: Fault, after: Sequence[Ledger]) -> bool:
+    """Whether that may be all that has changed."""
+    is_ttl = fault.cause in TTL_CAUSES
+    return (
+        (is_ttl and _keeps_its_policy(fault, after)) or _is_in_a_lull(fault, after) or _waited_by_chance(fault, after)
+    )
+
+
+def _keeps_its_policy(fault: Fault, after: Sequence[Ledger]) -> bool:
     """Whether a current release has the very breakpoints that had the fault. Then only the traffic has changed."""
     releases = {one.release for one in after if one.last_micros >= after[-1].first_micros} - fault.old_releases
     each = ([one for one in after if one.release == release and one.bills] for release in releases)
     return any(max(Account([*fault.baseline, *own]).shares) == 1 for own in each if own)
 
 
-def is_in_a_lull(fault: Fault, after: Sequence[Ledger]) -> bool:
+def _waited_by_chance(fault: Fault, after: Sequence[Ledger]) -> bool:
+    """A fan-out that happens to follow a single call looks mended, and all its calls share that one piece of luck."""
+    then, now = waits_in(fault.baseline), waits_in(after)
+    if fault.cause != "concurrent" or 2 * now.prompt_short > now.short:
+        return False
+    return not is_beyond_luck(then.rushing, then.rushing + then.waiting, now.waiting)
+
+
+def _is_in_a_lull(fault: Fault, after: Sequence[Ledger]) -> bool:
     """Whether as many calls still have its text out of order, and are too few to show that this costs nothing."""
     if fault.cause != "varying_first":
         return False

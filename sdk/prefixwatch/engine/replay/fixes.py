@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from prefixwatch.engine.chances import are_enough, outlasts, outlasts_gaps
 from prefixwatch.engine.replay.bystanders import Calls, bystanders_of
 from prefixwatch.engine.replay.choices import STRAY, Account
-from prefixwatch.engine.replay.evidence import chances_of, is_in_a_lull, is_one_off, keeps_its_policy, pays
+from prefixwatch.engine.replay.evidence import chances_of, has_other_traffic, is_one_off, pays
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
 from prefixwatch.engine.replay.realised import exposure
 from prefixwatch.engine.replay.showing import FEWEST_CALLS, Steps, is_back, policies_in
 from prefixwatch.engine.replay.succession import count_calls, ran_as_extra, share_after
 from prefixwatch.engine.replay.worth import has_cause, is_worthwhile, weight_in
-from prefixwatch.schema.causes import POLICY_CAUSES, TTL_CAUSES
+from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Bystanders, Fault
 from prefixwatch.schema.ledger import AS_SENT, POLICIES, Ledger
 from prefixwatch.times import DAY_MICROS, HOUR_MICROS
@@ -125,8 +125,10 @@ class History(Steps):
         last_seen = max(last, self._last_under_policy_of(baseline, cause) if cause in POLICY_CAUSES else 0)
         *earlier, final = baseline
         goes_on = any(one.release == final.release for one in self.since(last))
-        if earlier and goes_on and weight_in([final], cause) < _MOSTLY * weight_in(earlier, cause):
-            baseline, last = earlier, max(one.last_micros for one in earlier)  # the fix came within the final hour
+        # The fix may have come within the final hour. Trims are counted one by one, so that hour is safe to credit.
+        is_mixed = cause in SELDOM_CAUSES or weight_in([final], cause) < _MOSTLY * weight_in(earlier, cause)
+        if earlier and goes_on and is_mixed:
+            baseline, last = earlier, max(one.last_micros for one in earlier)
         quiet_since = max(last_seen, not_before)
         if not (after := self.since(quiet_since)):
             return None
@@ -142,7 +144,7 @@ class History(Steps):
             return None
         in_place = is_proved_by([one for one in after if one.release in {old.release for old in baseline}])
         fault = replace(self.fault(cause, baseline, last, in_place=in_place), last_seen_micros=last_seen)
-        if (cause in TTL_CAUSES and keeps_its_policy(fault, after)) or is_in_a_lull(fault, after):
+        if has_other_traffic(fault, after):
             return None
         if cause in POLICY_CAUSES:
             fault = replace(fault, policy=_new_policy(Account(baseline), Account(after)))

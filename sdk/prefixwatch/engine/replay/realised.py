@@ -74,7 +74,7 @@ class Counterfactual:
             row, premium = account.row(unfixed), _premium([ledger], policy, situation)
             bill, reads, lost = row[column] * self._borne.get(situation, 1), row[_READS + column], 0.0
             if situation != CONTINUES:
-                lost = self._waits * _waited_share(ledger, whole, policy) if self._waits else 0
+                lost = self._waits * _waited_share(ledger, whole, policy, column) if self._waits else 0
             elif self._window and shape:
                 shape, dropped, lost = self._window.cut(ledger.turns, shape, reads / (account.calls_with("") or 1))
                 # What the window drops would have been missed, as it is lost from the reads too.
@@ -151,9 +151,9 @@ def _window_of(fault: Fault, repairs: set[str]) -> Window:
     return Window(added_turns(fault.baseline), _broken(fault, [CONTINUES], repairs), _portion(fault))
 
 
-def _waited_share(ledger: Ledger, account: Account, policy: Policy) -> float:
-    """Of what first calls read."""
-    reads = sum(account.within(one).row(())[-2] for one in _OPENINGS)
+def _waited_share(ledger: Ledger, account: Account, policy: Policy, column: int) -> float:
+    """Of what first calls would have read under the old breakpoints."""
+    reads = sum(account.within(one).row(())[_READS + column] for one in _OPENINGS)
     return min(1, ledger.waited[(policy.shared or policy.end) == LONG] / reads) if ledger.waited and reads else 0
 
 

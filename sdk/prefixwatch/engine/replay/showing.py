@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from prefixwatch.engine.replay.choices import STRAY, Account, choose
+from prefixwatch.engine.replay.merging import total_of
 from prefixwatch.engine.replay.succession import comes_with_another, count_calls
 from prefixwatch.engine.replay.worth import (
     REMAINDER,
@@ -68,10 +69,7 @@ class Steps:
         if cause == "varying_first":  # beside another's variant of its text, sound text seems to vary
             return [era for era in eras if not comes_with_another(era.ledgers, self.ledgers)]
         if cause in SELDOM_CAUSES:  # a release may go on with the little that is left
-            return [
-                era._replace(ledgers=[one for one in era.ledgers if weight_in([one], cause) >= REMAINDER * era.worth])
-                for era in eras
-            ]
+            return [era._replace(ledgers=[one for one in self.ledgers if _trims_as_in(era, one)]) for era in eras]
         return eras
 
     @cached_property
@@ -100,6 +98,15 @@ class Steps:
             if (cause := choice.policy_cause) and count_calls(era) >= FEWEST_CALLS:
                 found.append(_Era(cause, 1 - choice.bill(account) / choice.without(cause).bill(account), era))
         return found
+
+
+def _trims_as_in(era: _Era, ledger: Ledger) -> bool:
+    """Large trims are what the step advises. Small ones go on where conversations are too long to price."""
+    if ledger.release != era.ledgers[0].release:
+        return False
+    later = total_of(turns for depth, turns in ledger.turns.items() if depth)
+    is_frequent = 2 * later.trims > later.calls or weight_in([ledger], era.cause) >= REMAINDER * era.worth
+    return is_frequent and 2 * ledger.large_trims <= later.trims
 
 
 def policies_in(ledger: Ledger) -> list[int]:
