@@ -142,7 +142,7 @@ class Prover:
         baseline = self._without_mended_calls(baseline, last) if in_place else baseline
         return history.fault(finding.cause, baseline, last, in_place=in_place, portion=portion)
 
-    def _without_mended_calls(self, baseline: Sequence[Ledger], last_micros: int) -> Sequence[Ledger]:
+    def _without_mended_calls(self, baseline: list[Ledger], last_micros: int) -> list[Ledger]:
         """The fault's last hour may hold some. If the other hours are too few to go by, its calls are replayed anew."""
         whole = [one for one in baseline if one.last_micros <= last_micros]
         if len(whole) == len(baseline) or sum(one.calls for one in whole) >= _AMPLE_CALLS:

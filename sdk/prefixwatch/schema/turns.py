@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Turns(NamedTuple):
-    """Sums over the calls that are about equally far into their conversations."""
+    """Sums over the calls with one kind of prompt that are about equally far into their conversations."""
 
     calls: int = 0
     tools: int = 0
@@ -20,6 +20,18 @@ class Turns(NamedTuple):
     """Those that left no fewer blocks than there were before."""
     spared: int = 0
     """The tokens at the start of the history that trims left alone."""
+    breaks: int = 0
+    """The calls that lost their parent's prefix or, as first calls, had text to repair."""
+    resumes: int = 0
+    reread: int = 0
+    """Those that read history all the same, as when a prompt goes back to an earlier form, and its tokens."""
+
+    @property
+    def readable(self) -> int:
+        return self.head + max(0, self.kept)
+
+    def mean(self, total: float) -> float:
+        return total / (self.calls or 1)
 
 
 class Waits(NamedTuple):

@@ -5,13 +5,16 @@ old window cut them. Any other fault is taken to break prompts as often as it di
 today's prices, so neither a new model nor a shorter prompt counts as a saving.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
+from prefixwatch.engine.replay.breaks import Break, Broken, Cut
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
+from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
 from prefixwatch.engine.replay.merging import added_turns, total_of
-from prefixwatch.engine.replay.shapes import Broken, Shape, Window, place_of, shape_of
+from prefixwatch.engine.replay.shapes import Kinds, total_in
+from prefixwatch.engine.replay.windows import Window
 from prefixwatch.engine.replay.worth import promised_weight
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
@@ -30,6 +33,7 @@ from prefixwatch.schema.ledger import (
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
+_EDIT = "system.edited"
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
 
@@ -49,7 +53,8 @@ class Counterfactual:
         # Ledgers of earlier releases have no turns and no waits, so their trims and fan-outs go by shares too.
         known = [fault for fault in in_text if fault.portion and any(one.turns for one in fault.baseline)]
         cuts, fan_outs = [*filter(_cuts_history, known)], [fault for fault in known if fault.cause == "concurrent"]
-        self._window = _window_of(cuts[0], causes) if cuts else None
+        edits = [fault for fault in known if fault.cause == _EDIT]
+        self._histories = [_OldHistory(fault, causes) for fault in (*cuts[:1], *edits)]
         self._waits = _share_of_waits(fan_outs[0]) if fan_outs else 0
         self._repairs = causes - {fault.cause for fault in (*cuts, *fan_outs)}
         """Those that go by shares."""
@@ -70,16 +75,21 @@ class Counterfactual:
         column = self._column(self._policy, whole) if self._policy else AS_SENT
         policy = self._policy or whole.sent
         for situation in _SITUATIONS:
-            account, shape = whole.within(situation), shape_of(ledger.turns, situation)
+            account, turns = whole.within(situation), total_in(ledger.turns, situation)
             row, premium = account.row(unfixed), _premium([ledger], policy, situation)
-            bill, reads, lost = row[column] * self._borne.get(situation, 1), row[_READS + column], 0.0
+            bill, reads, cut = row[column] * self._borne.get(situation, 1), row[_READS + column], Cut()
+            warmth, lost = reads / (turns.readable or 1), 0.0
             if situation != CONTINUES:
                 lost = self._waits * _waited_share(ledger, whole, policy, column) if self._waits else 0
-            elif self._window and shape:
-                shape, dropped, lost = self._window.cut(ledger.turns, shape, reads / (account.calls_with("") or 1))
-                # What the window drops would have been missed, as it is lost from the reads too.
-                bill -= dropped * (bill + reads * premium if policy.end else row[0])
-            kept = (1 - lost) * prod(1 - loss.share(ledger, situation, shape) for loss in self._losses)
+            else:
+                cuts = [cut for history in self._histories for cut in history.cuts(ledger, warmth)]
+                cut = Cut(*map(sum, zip(*cuts, strict=True)))
+                lost = cut.read / (reads or 1)
+            left = 1 - cut.readable / turns.kept if turns.kept > 0 else 1
+            kept = (1 - lost) * prod(1 - loss.share(ledger, situation, warmth, left) for loss in self._losses)
+            # What would not have been sent is lost from the reads too, so it is taken off as if it were missed.
+            dropped = cut.sent / (turns.head + turns.history or 1)
+            bill -= dropped * (bill + reads * premium if policy.end else row[0])
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
 
@@ -90,27 +100,50 @@ class Counterfactual:
         return POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
 
 
+class _OldHistory:
+    """Of a fault whose fix made histories longer."""
+
+    def __init__(self, fault: Fault, repairs: set[str]) -> None:
+        self._fault, self._kinds = fault, Kinds(added_turns(fault.baseline))
+        self._broken = _broken(fault, [CONTINUES], repairs)
+
+    def cuts(self, ledger: Ledger, warmth: float) -> Iterator[Cut]:
+        for then, now in self._kinds.paired_with(ledger.turns):
+            old, cut = total_in(then, CONTINUES), Cut()
+            if self._fault.cause == _EDIT and old.breaks:
+                cut = Break(self._broken, then, now, CONTINUES).repeated_text(warmth)
+            elif self._fault.cause != _EDIT and old.trims:
+                cut = Window(then, self._broken).cut(now, warmth, reads_spared=not ledger.needs_breakpoints)
+            yield Cut(*(_portion(self._fault) * tokens for tokens in cut))
+
+
 class _Loss:
     """The share of the reads that a fault took, by situation."""
 
     def __init__(self, fault: Fault, shares: dict[int, float]) -> None:
-        self._fault, self._shares, self._turns = fault, shares, added_turns(fault.baseline)
-        self._places = {one: (shape_of(self._turns, one), _broken(fault, [one])) for one in _SITUATIONS}
+        self._fault, self._shares, self._kinds = fault, shares, Kinds(turns := added_turns(fault.baseline))
+        self._then = {one: (total_in(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
 
-    def share(self, ledger: Ledger, situation: int, shape: Shape | None) -> float:
-        """A prompt is lost from the fault on, so the share follows what now stands before and behind that."""
-        share, (before, broken) = self._shares[situation], self._places[situation]
-        if not (share and before and shape and 0 < (read := broken.read_behind(before.head)) < before.readable):
+    def share(self, ledger: Ledger, situation: int, warmth: float, history_left: float) -> float:
+        share, (every, broken) = self._shares[situation], self._then[situation]
+        if not (broken.calls and every.readable and (readable := total_in(ledger.turns, situation).readable)):
             return share and share * _reach(self._fault, ledger)
-        tools, head, readable = shape
-        if (shortfall := before.head - before.tools - head + tools) > 0:  # the fix may have moved it into a message
-            old, new = self._turns.get(0), ledger.turns.get(0)
-            gain = new.history / new.calls - old.history / old.calls if old and new else shortfall
-            head += max(0, min(shortfall, gain))
-        if situation != CONTINUES or makes_longer(self._fault.cause):  # such a fix has itself changed the history
-            readable = head + before.readable - before.head
-        then, now = 1 - read / before.readable, 1 - place_of(read, before, (tools, head, readable)) / readable
-        return max(0, min(1, share + min(1, share / then) * (now - then)))
+        has_most_breaks = every.breaks / 2 <= broken.calls <= 2 * every.breaks
+        # The plan's share is net of the history that its own repair adds, so it suits only calls that still have edits.
+        is_by_rate = situation == CONTINUES and self._fault.cause == _EDIT and _EDIT not in ledger.lost_usd
+        is_comparable = situation == CONTINUES and not makes_longer(self._fault.cause)
+        lost = 0.0
+        for then, now in self._kinds.paired_with(ledger.turns):
+            kind = Break(broken, then, now, situation)
+            part = kind.old.breaks / every.breaks if has_most_breaks else kind.old.readable / every.readable
+            if is_by_rate and every.breaks:
+                rate = min(1, kind.old.mean(_portion(self._fault) * part * broken.calls))
+                own = rate * kind.share_of_reads(history_left, warmth)
+            else:
+                own = min(1, share * part * every.readable / (kind.old.readable or 1))
+                own = kind.rescaled(own, history_left if is_comparable else None)
+            lost += own * kind.new.readable
+        return lost / readable
 
 
 def exposure(cause: str, baseline: Sequence[Ledger], ledger: Ledger) -> float:
@@ -147,21 +180,19 @@ def _cuts_history(fault: Fault) -> bool:
     )
 
 
-def _window_of(fault: Fault, repairs: set[str]) -> Window:
-    return Window(added_turns(fault.baseline), _broken(fault, [CONTINUES], repairs), _portion(fault))
-
-
 def _waited_share(ledger: Ledger, account: Account, policy: Policy, column: int) -> float:
     """Of what first calls would have read under the old breakpoints."""
     reads = sum(account.within(one).row(())[_READS + column] for one in _OPENINGS)
-    return min(1, ledger.waited[(policy.shared or policy.end) == LONG] / reads) if ledger.waited and reads else 0
+    waits = waits_in([ledger])
+    return min(1, (waits.long if (policy.shared or policy.end) == LONG else waits.short) / reads) if reads else 0
 
 
 def _share_of_waits(fault: Fault) -> float:
     """That which is owed to its fix. Some fan-outs may have waited all along, and some text was warm anyway."""
     account = Account(fault.baseline)
     lost = account.row(account.causes)[-2] - account.row(account.causes - {fault.cause})[-2]
-    waited = sum(one.waited[2 + (LONG in account.sent)] for one in fault.baseline if one.waited)
+    waits = waits_in(fault.baseline)
+    waited = waits.prompt_long if LONG in account.sent else waits.prompt_short
     return lost / (lost + waited + _broken(fault, _OPENINGS).read or 1)
 
 

@@ -1,10 +1,12 @@
-"""The shape of an agent's prompts at each depth of its conversations, and what an earlier window would make of it."""
+"""The shape of an agent's prompts at each depth of its conversations, for each kind of prompt."""
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from itertools import accumulate
-from typing import NamedTuple
+from operator import mul
+from statistics import fmean
 
 from prefixwatch.engine.chains import size_of
 from prefixwatch.engine.replay.merging import total_of
@@ -14,26 +16,32 @@ from prefixwatch.schema.ledger import CONTINUES
 from prefixwatch.schema.result import Result
 from prefixwatch.schema.turns import Turns
 
+ByDepth = Mapping[int, Turns]
+
 _DEPTH_BITS = 3
-_NO_TRIM = 0, 0, 0.0
-_EVEN = 0.98
-"""A window of messages drops as many as it gains. One of tokens now and then drops more."""
-_CAUTION = 0.995
-"""Where a history begins is an estimate, whose error should not raise a saving."""
+_KINDS, _DEPTHS = 1 << 12, 1 << 20
+"""A key of a ledger's `turns` is a kind times `_DEPTHS`, plus a depth. Kind 0 stands for all the rare ones."""
+_RARE_SHARE, _RARE_CALLS = 0.1, 20
+_INTACT, _TO_REPAIR = (0, 0, 0.0, 0, 0, 0.0), (0, 0, 0.0, 1, 0, 0.0)
+"""A call's `Turns` from `trims` on."""
 
 
 class Depths:
     """A ledger's `turns` in the making."""
 
     def __init__(self) -> None:
-        self._lines: defaultdict[int, list[tuple[float, ...]]] = defaultdict(list)
+        self._lines: defaultdict[tuple[int, int], list[tuple[float, ...]]] = defaultdict(list)
 
     def add(self, reach: Reach, result: Result) -> None:
         sizes, call, parent = reach.prompt.sizes, reach.prompt.call, reach.parent
-        head, total, trim = sizes.head_tokens, sizes.total, _NO_TRIM
+        head, total, depth, change = sizes.head_tokens, sizes.total, reach.depth, _INTACT
         tools = head * sizes.tools / sizes.head if sizes.tools and call.rules.order[0] == "tools" else 0
         added = asked = history = total - head
-        if result.parent and (turn := call.last_turn):
+        if not result.parent:
+            depth = 0
+            if result.changes or (reach.marks and reach.marks[-1][0].causes):
+                change = _TO_REPAIR
+        elif turn := call.last_turn:
             size = 0
             for block in call.fingerprint.history[turn.end :]:  # quicker than `size_of`, for the usual single block
                 size += block.size
@@ -42,111 +50,101 @@ class Depths:
                 added = total - parent.total
             else:
                 added = asked + sizes.added_tokens(size_of(call.fingerprint.history[turn.start : turn.end]))
-                trim = _trim(reach, result, added)
-        kept = 0 if trim[0] else call.rules.cacheable(round(total - added)) - head
-        self._lines[reach.depth if result.parent else 0].append((1, tools, head, history, added, asked, kept, *trim))
+                reread = (reach.prompt.usage.read or 0) - head
+                change = *_trim(reach, result, added), 1, reread >= 1, reread * (reread >= 1)
+        kept = 0 if change[0] else call.rules.cacheable(round(total - added)) - head
+        self._lines[reach.opening.kin, depth].append((1, tools, head, history, added, asked, kept, *change))
 
     def turns(self) -> dict[int, Turns]:
+        calls = Counter[int]()
+        for (kin, _), lines in self._lines.items():
+            calls[kin] += len(lines)
+        least = max(_RARE_CALLS, _RARE_SHARE * calls.total())
         found: defaultdict[int, list[tuple[float, ...]]] = defaultdict(list)
-        for depth, lines in sorted(self._lines.items()):
-            found[depth - depth % _width(depth)] += lines
-        return {depth: Turns(*map(round, map(sum, zip(*lines, strict=True)))) for depth, lines in found.items()}
+        for (kin, depth), lines in self._lines.items():
+            found[(kin % _KINDS if calls[kin] >= least else 0) * _DEPTHS + depths_with(depth).start] += lines
+        return {key: Turns(*map(round, map(sum, zip(*found[key], strict=True)))) for key in sorted(found)}
 
 
-def _width(depth: int) -> int:
-    """Of the depths that are summed with it."""
-    return 1 << max(0, depth.bit_length() - _DEPTH_BITS)
+def depths_with(depth: int) -> range:
+    """Those that are summed with it."""
+    width = 1 << max(0, depth.bit_length() - _DEPTH_BITS)
+    return range(depth - depth % width, depth - depth % width + width)
 
 
 def _trim(reach: Reach, result: Result, added: float) -> tuple[int, int, float]:
-    """As `Turns` ends. An edit that takes out most of a turn is as good as a trim."""
+    """Its `trims`, `even_trims` and `spared`. An edit that takes out most of a turn is as good as a trim."""
     prompt, parent = reach.prompt, reach.parent
     has_shrunk = parent is not None and prompt.sizes.total - parent.total < added / 2
     for change in result.changes:
         if change.cause in SELDOM_CAUSES or (has_shrunk and change.part == "history"):
             spared = prompt.sizes.tokens_before(prompt.usage.point("history", change.index)) - prompt.sizes.head_tokens
             return 1, parent is not None and parent.length <= len(prompt.call.roles), spared
-    return _NO_TRIM
+    return 0, 0, 0
 
 
-class Shape(NamedTuple):
-    """Of the mean call: the tokens up to the end of its tools, of its system prompt, and of all that it could read."""
+class Kinds:
+    """The prompts of a fault's last week. It may have struck only some kinds, whose part of the traffic can change."""
 
-    tools: float
-    head: float
-    readable: float
+    def __init__(self, turns: Mapping[int, Turns]) -> None:
+        self._grouped = cache(partial(_grouped, turns))
+        every = self._grouped(frozenset(key // _DEPTHS for key in turns))
+        self._least = _RARE_SHARE * total_of(turns.values()).calls
+        self._common = frozenset(kind for kind, own in every.items() if self._is_common(own))
 
+    def paired_with(self, turns: Mapping[int, Turns]) -> Iterator[tuple[ByDepth, ByDepth]]:
+        """Then and now: each kind with itself, and the others with those that have gone, or else with all."""
+        known = self._common & {key // _DEPTHS for key in turns}
+        for kind, now in _grouped(turns, known).items():
+            then = self._grouped(known).get(kind, {})
+            yield then if self._is_common(then) else self._grouped(frozenset()).get(0, {}), now
 
-class Broken(NamedTuple):
-    """Sums over the calls that a fault broke."""
-
-    calls: int = 0
-    head: int = 0
-    read: int = 0
-
-    def read_behind(self, head: float) -> float:
-        """What one with such a head would still read. An agent's other prompts may be longer or shorter."""
-        return self.read * head / self.head if self.head else 0
-
-
-def shape_of(turns: Mapping[int, Turns], situation: int) -> Shape | None:
-    own = total_of(one for depth, one in turns.items() if bool(depth) == (situation == CONTINUES))
-    readable = own.head + max(0, own.kept)
-    return Shape(own.tools / own.calls, own.head / own.calls, readable / own.calls) if readable else None
+    def _is_common(self, turns: ByDepth) -> bool:
+        return sum(one.calls for one in turns.values()) > self._least
 
 
-def place_of(tokens: float, before: Sequence[float], after: Sequence[float]) -> float:
-    """Where a place lies once the parts of a prompt end elsewhere. One near an end keeps its distance from that."""
-    for start, end, new_start, new_end in zip((0, *before), before, (0, *after), after, strict=False):
-        if tokens < end:
-            follows = max(0, min(1, 3 * (tokens - start) / (end - start) - 1))
-            shift = follows * (new_end - end) + (1 - follows) * (new_start - start)
-            return max(new_start, min(new_end, tokens + shift))
-    return tokens + after[-1] - before[-1]
+def _grouped(turns: Mapping[int, Turns], kinds: frozenset[int]) -> dict[int, dict[int, Turns]]:
+    """By these kinds, with all others under 0, and then in order of depth."""
+    found: defaultdict[int, dict[int, Turns]] = defaultdict(dict)
+    for depth, kind, one in sorted((key % _DEPTHS, key // _DEPTHS, one) for key, one in turns.items()):
+        own = found[kind if kind in kinds else 0]
+        own[depth] = total_of([own[depth], one]) if depth in own else one
+    return found
 
 
-class Window:
-    """How histories used to be trimmed: how often at each depth, and to what size."""
+def total_in(turns: Mapping[int, Turns], situation: int) -> Turns:
+    """Of the later turns, or else of the first calls."""
+    return total_of(one for key, one in turns.items() if bool(key % _DEPTHS) == (situation == CONTINUES))
 
-    def __init__(self, turns: Mapping[int, Turns], trimmed: Broken, portion: float) -> None:
-        """`portion` makes up for mended calls among these."""
-        self._trimmed, self._portion = trimmed, portion * _CAUTION
-        self._all = every = total_of(one for depth, one in turns.items() if depth)
-        self._counts_messages = every.even_trims >= _EVEN * every.trims
-        # From the median trim on, the window is full. Those calls also stand for any that go deeper than they did.
-        so_far = zip(turns, accumulate(one.trims for one in turns.values()), strict=True)
-        full = next(depth for depth, trims in so_far if 2 * trims >= every.trims)
-        self._turns = {depth: one for depth, one in turns.items() if depth < full}
-        self._turns[full] = total_of(one for depth, one in turns.items() if depth >= full)
 
-    def cut(self, turns: Mapping[int, Turns], shape: Shape, reads: float) -> tuple[Shape, float, float]:
-        """Later turns' shape under it, and the shares that it takes of their tokens and of their mean `reads`."""
-        every, old, depths = total_of(one for depth, one in turns.items() if depth), self._all, [*self._turns]
-        added, old_added = max(1, every.added / every.calls), max(1, old.added / old.calls)
-        if self._counts_messages:  # larger turns make it larger, but for its two ends
-            size, pace = added / old_added, 1.0
-            more = every.asked / every.calls - size * old.asked / old.calls + (1 - size) * old.spared / old.trims
-        else:  # they fill it sooner, and leave more of it empty
-            size, pace, more = 1, added / old_added, (old_added - added) / 2
-        unasked = 1 - old.asked / old.calls / old_added  # the part of a turn that a first call lacks
-        dropped = unkept = trims = 0.0
-        for least, now in turns.items():
-            for depth in range(least, least + (width := _width(least))):
-                as_full = round((depth - unasked) * pace + unasked)
-                then = self._turns[depths[max(1, bisect_right(depths, as_full)) - 1]]
-                if depth and then.trims:
-                    scale, intact = now.calls / then.calls, then.calls - then.trims
-                    kept = size * then.kept + (more + size * old_added - added) * intact
-                    dropped += (now.history - scale * (size * then.history + more * then.calls)) / width
-                    unkept += (now.kept - scale * kept) / width
-                    trims += (scale * then.trims - now.trims) / width
-        head, trimmed = old.head / old.calls, self._trimmed
-        floor = place_of(trimmed.read_behind(head), (old.tools / old.calls, head), shape[:2])
-        its_head = trimmed.head / (trimmed.calls * head) if trimmed.head else 1
-        lost = self._portion * (unkept + trims * its_head * (shape.head - floor))
-        at_stake = every.kept + (every.calls - every.trims) * (shape.head - floor)
-        return (
-            shape._replace(readable=max(shape.head, shape.readable - unkept / every.calls)),
-            self._portion * dropped / (every.head + every.history),
-            (1 - floor / reads) * lost / at_stake if reads > floor and at_stake > 0 else 0,
-        )
+def later_turns(turns: ByDepth) -> Iterator[tuple[int, float]]:
+    """Each depth, with its number of calls."""
+    for least, one in turns.items():
+        yield from ((depth, one.calls / len(depths_with(least))) for depth in depths_with(least) if least)
+
+
+def first_history(turns: ByDepth) -> float | None:
+    return turns[0].history / turns[0].calls if 0 in turns else None
+
+
+class Trend:
+    """A mean at each depth: as measured up to the median depth, and along a line from there on, however deep."""
+
+    def __init__(self, turns: ByDepth, total: str, count: str) -> None:
+        """Of one field of `Turns` over another."""
+        points = [
+            (fmean(depths_with(depth)), getattr(one, total) / calls, calls)
+            for depth, one in turns.items()
+            if depth and (calls := getattr(one, count))
+        ] or [(0, 0, 1)]
+        so_far = [*accumulate(calls for *_, calls in points)]
+        median = max(0, min(bisect_left(so_far, so_far[-1] / 2), len(points) - 2))
+        self._early, (depths, means, weights) = points[:median], zip(*points[median:], strict=True)
+        self._depth, self._mean = fmean(depths, weights), fmean(means, weights)
+        offsets = [depth - self._depth for depth in depths]
+        rise, run = (fmean([*map(mul, offsets, values)], weights) for values in (means, offsets))
+        self._slope = max(0, rise / run) if len(depths) > 1 else 0
+
+    def at(self, depth: float) -> float:
+        measured = (mean for own, mean, _ in self._early if depth <= own)
+        return max(0, next(measured, self._mean + self._slope * (depth - self._depth)))

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from prefixwatch.engine.replay.choices import STRAY, Account, choose
-from prefixwatch.engine.replay.merging import total_of
+from prefixwatch.engine.replay.shapes import total_in
 from prefixwatch.engine.replay.succession import comes_with_another, count_calls
 from prefixwatch.engine.replay.worth import (
     REMAINDER,
@@ -19,7 +19,7 @@ from prefixwatch.engine.replay.worth import (
 )
 from prefixwatch.schema.causes import POLICY_CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
-from prefixwatch.schema.ledger import AS_SENT, OPENS, POLICIES, Ledger, Policy
+from prefixwatch.schema.ledger import AS_SENT, CONTINUES, OPENS, POLICIES, Ledger, Policy
 
 FEWEST_CALLS = 5
 
@@ -104,7 +104,7 @@ def _trims_as_in(era: _Era, ledger: Ledger) -> bool:
     """Large trims are what the step advises. Small ones go on where conversations are too long to price."""
     if ledger.release != era.ledgers[0].release:
         return False
-    later = total_of(turns for depth, turns in ledger.turns.items() if depth)
+    later = total_in(ledger.turns, CONTINUES)
     is_frequent = 2 * later.trims > later.calls or weight_in([ledger], era.cause) >= REMAINDER * era.worth
     return is_frequent and 2 * ledger.large_trims <= later.trims
 
