@@ -6,6 +6,9 @@ from typing import NamedTuple
 from prefixwatch.engine.replay.shapes import ByDepth, Trend, first_history, later_turns, total_in
 from prefixwatch.schema.turns import Turns
 
+_CHANGED = 0.1
+"""Mean sizes of messages differ this much by chance."""
+
 
 class Shape(NamedTuple):
     """Of the mean call: the tokens up to the end of its tools, of its system prompt, and of all that it could read."""
@@ -49,10 +52,15 @@ class Break:
         self._read = broken.read_behind(before.head)
         self._behind = max(0, before.head - self._read)
         first_then, first_now = first_history(then), first_history(now)
-        self._opening_gain = self._behind if first_then is None or first_now is None else first_now - first_then
-        resized = abs(after.head - after.tools - before.head + before.tools)
-        self._moved = max(0, min(self._opening_gain, self._behind, resized))
-        """The text that the fix may have moved into a message. None has, if the system prompt has kept its size."""
+        self._opening = first_now or first_then or 0
+        self._opening_gain = first_now - first_then if first_now and first_then else 0
+        # Where both have changed, text may have moved from the system prompt into a message, which saves the least.
+        shrinkage = before.head - before.tools - after.head + after.tools
+        is_changed = not first_now or abs(self._opening_gain) > _CHANGED * self._opening
+        most = max(min(self._opening_gain, abs(shrinkage)), shrinkage * is_changed)
+        self._moved = max(0, min(most, self._behind))
+        if not first_now:
+            self._opening, self._opening_gain = self._opening + self._moved, self._moved
 
     def rescaled(self, share: float, history_left: float | None) -> float:
         """A prompt is lost from the fault on, so its share of the reads follows what now stands before and behind that.
@@ -92,10 +100,9 @@ class Break:
         """That which each turn used to replace in the system prompt, and now adds to the history."""
         added = max(1, self.new.mean(self.new.added))
         gain = added - self.old.mean(self.old.added)
-        longer_questions = max(0, self._opening_gain - self._moved)
-        each_turn = max(0, min(gain, self._behind, max(self._moved, gain - longer_questions)))
-        opening = first_history(self._now) or (first_history(self._then) or 0) + self._moved
-        sent = each_turn / added * max(0, self.new.history - self.new.calls * opening)
+        longer_questions = self._opening_gain - self._moved
+        each_turn = max(0, min(self._behind, added, max(min(gain, self._moved), gain - longer_questions)))
+        sent = each_turn / added * max(0, self.new.history - self.new.calls * self._opening)
         readable = max(0, sent - each_turn * self.new.calls)
         return Cut(sent, readable, warmth * readable)
 

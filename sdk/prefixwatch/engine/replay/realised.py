@@ -5,7 +5,7 @@ old window cut them. Any other fault is taken to break prompts as often as it di
 today's prices, so neither a new model nor a shorter prompt counts as a saving.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
 from prefixwatch.engine.replay.breaks import Break, Broken, Cut
@@ -13,7 +13,7 @@ from prefixwatch.engine.replay.choices import STRAY, Account, row_number
 from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
 from prefixwatch.engine.replay.merging import added_turns, total_of
-from prefixwatch.engine.replay.shapes import Kinds, total_in
+from prefixwatch.engine.replay.shapes import ByDepth, Kinds, by_kind, total_in
 from prefixwatch.engine.replay.windows import Window
 from prefixwatch.engine.replay.worth import promised_weight
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
@@ -33,6 +33,7 @@ from prefixwatch.schema.ledger import (
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
+_ByKind = Mapping[int, ByDepth]
 _EDIT = "system.edited"
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
@@ -71,27 +72,35 @@ class Counterfactual:
         An hour may hold calls from before a fix, or from after its cause came `back`. What those lost is no saving.
         """
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
-        whole, saving = Account([ledger]), 0.0
+        whole, kinds, saving = Account([ledger]), by_kind(ledger.turns), 0.0
         column = self._column(self._policy, whole) if self._policy else AS_SENT
         policy = self._policy or whole.sent
         for situation in _SITUATIONS:
-            account, turns = whole.within(situation), total_in(ledger.turns, situation)
+            account = whole.within(situation)
             row, premium = account.row(unfixed), _premium([ledger], policy, situation)
-            bill, reads, cut = row[column] * self._borne.get(situation, 1), row[_READS + column], Cut()
-            warmth, lost = reads / (turns.readable or 1), 0.0
-            if situation != CONTINUES:
-                lost = self._waits * _waited_share(ledger, whole, policy, column) if self._waits else 0
-            else:
-                cuts = [cut for history in self._histories for cut in history.cuts(ledger, warmth)]
-                cut = Cut(*map(sum, zip(*cuts, strict=True)))
-                lost = cut.read / (reads or 1)
-            left = 1 - cut.readable / turns.kept if turns.kept > 0 else 1
-            kept = (1 - lost) * prod(1 - loss.share(ledger, situation, warmth, left) for loss in self._losses)
+            bill, reads = row[column] * self._borne.get(situation, 1), row[_READS + column]
+            dropped, kept = self._with_faults(ledger, kinds, situation, reads)
+            if situation != CONTINUES and self._waits:
+                kept *= 1 - self._waits * _waited_share(ledger, whole, policy, column)
             # What would not have been sent is lost from the reads too, so it is taken off as if it were missed.
-            dropped = cut.sent / (turns.head + turns.history or 1)
             bill -= dropped * (bill + reads * premium if policy.end else row[0])
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
+
+    def _with_faults(self, ledger: Ledger, kinds: _ByKind, situation: int, reads: float) -> tuple[float, float]:
+        """The share of these calls' tokens that would not have been sent, and of their reads that would be left."""
+        if not (every := total_in(ledger.turns, situation)).readable:
+            return 0, prod(1 - loss.plain_share(ledger, situation) for loss in self._losses)
+        dropped, kept, warmth = 0.0, 0.0, reads / every.readable
+        for kind, turns in kinds.items():
+            if (own := total_in(turns, situation)).readable:
+                cuts = [one.cut(ledger, kinds, kind, warmth) for one in self._histories if situation == CONTINUES]
+                cut = Cut(*map(sum, zip(*cuts, strict=True)))
+                left = 1 - cut.readable / own.kept if own.kept > 0 else 1
+                shares = (loss.share(ledger, kinds, kind, situation, warmth, left) for loss in self._losses)
+                dropped += cut.sent
+                kept += (own.readable - cut.read / (warmth or 1)) * prod(1 - share for share in shares)
+        return dropped / (every.head + every.history), kept / every.readable
 
     def _column(self, old_policy: Policy, account: Account) -> int:
         """A breakpoint that has been lost since would have been lost anyway."""
@@ -107,14 +116,13 @@ class _OldHistory:
         self._fault, self._kinds = fault, Kinds(added_turns(fault.baseline))
         self._broken = _broken(fault, [CONTINUES], repairs)
 
-    def cuts(self, ledger: Ledger, warmth: float) -> Iterator[Cut]:
-        for then, now in self._kinds.paired_with(ledger.turns):
-            old, cut = total_in(then, CONTINUES), Cut()
-            if self._fault.cause == _EDIT and old.breaks:
-                cut = Break(self._broken, then, now, CONTINUES).repeated_text(warmth)
-            elif self._fault.cause != _EDIT and old.trims:
-                cut = Window(then, self._broken).cut(now, warmth, reads_spared=not ledger.needs_breakpoints)
-            yield Cut(*(_portion(self._fault) * tokens for tokens in cut))
+    def cut(self, ledger: Ledger, kinds: _ByKind, kind: int, warmth: float) -> Cut:
+        then, cut = self._kinds.counterpart(kind, kinds), Cut()
+        if self._fault.cause == _EDIT and total_in(then, CONTINUES).breaks:
+            cut = Break(self._broken, then, kinds[kind], CONTINUES).repeated_text(warmth)
+        elif self._fault.cause != _EDIT and total_in(then, CONTINUES).trims:
+            cut = Window(then, self._broken).cut(kinds[kind], warmth, reads_spared=not ledger.needs_breakpoints)
+        return Cut(*(_portion(self._fault) * tokens for tokens in cut))
 
 
 class _Loss:
@@ -124,26 +132,22 @@ class _Loss:
         self._fault, self._shares, self._kinds = fault, shares, Kinds(turns := added_turns(fault.baseline))
         self._then = {one: (total_in(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
 
-    def share(self, ledger: Ledger, situation: int, warmth: float, history_left: float) -> float:
-        share, (every, broken) = self._shares[situation], self._then[situation]
-        if not (broken.calls and every.readable and (readable := total_in(ledger.turns, situation).readable)):
-            return share and share * _reach(self._fault, ledger)
+    def plain_share(self, ledger: Ledger, situation: int) -> float:
+        return self._shares[situation] and self._shares[situation] * _reach(self._fault, ledger)
+
+    def share(self, ledger: Ledger, kinds: _ByKind, kind: int, situation: int, warmth: float, left: float) -> float:
+        """Of one kind's reads, if shorter histories have `left` that share of what it could read of them."""
+        (every, broken), cause = self._then[situation], self._fault.cause
+        if not (broken.calls and every.readable):
+            return self.plain_share(ledger, situation)
+        own = Break(broken, self._kinds.counterpart(kind, kinds), kinds[kind], situation)
         has_most_breaks = every.breaks / 2 <= broken.calls <= 2 * every.breaks
+        part = own.old.breaks / every.breaks if has_most_breaks else own.old.readable / every.readable
         # The plan's share is net of the history that its own repair adds, so it suits only calls that still have edits.
-        is_by_rate = situation == CONTINUES and self._fault.cause == _EDIT and _EDIT not in ledger.lost_usd
-        is_comparable = situation == CONTINUES and not makes_longer(self._fault.cause)
-        lost = 0.0
-        for then, now in self._kinds.paired_with(ledger.turns):
-            kind = Break(broken, then, now, situation)
-            part = kind.old.breaks / every.breaks if has_most_breaks else kind.old.readable / every.readable
-            if is_by_rate and every.breaks:
-                rate = min(1, kind.old.mean(_portion(self._fault) * part * broken.calls))
-                own = rate * kind.share_of_reads(history_left, warmth)
-            else:
-                own = min(1, share * part * every.readable / (kind.old.readable or 1))
-                own = kind.rescaled(own, history_left if is_comparable else None)
-            lost += own * kind.new.readable
-        return lost / readable
+        if situation == CONTINUES and cause == _EDIT and every.breaks and _EDIT not in ledger.lost_usd:
+            return min(1, own.old.mean(_portion(self._fault) * part * broken.calls)) * own.share_of_reads(left, warmth)
+        share = min(1, self._shares[situation] * part * every.readable / (own.old.readable or 1))
+        return own.rescaled(share, left if situation == CONTINUES and not makes_longer(cause) else None)
 
 
 def exposure(cause: str, baseline: Sequence[Ledger], ledger: Ledger) -> float:

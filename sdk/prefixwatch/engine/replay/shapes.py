@@ -21,7 +21,8 @@ ByDepth = Mapping[int, Turns]
 _DEPTH_BITS = 3
 _KINDS, _DEPTHS = 1 << 12, 1 << 20
 """A key of a ledger's `turns` is a kind times `_DEPTHS`, plus a depth. Kind 0 stands for all the rare ones."""
-_RARE_SHARE, _RARE_CALLS = 0.1, 20
+_RARE_SHARE, _RARE_CALLS, _MOST_KINDS = 0.1, 20, 8
+_SHRUNK, _SAME_SIZE = 0.9, 0.02
 _INTACT, _TO_REPAIR = (0, 0, 0.0, 0, 0, 0.0), (0, 0, 0.0, 1, 0, 0.0)
 """A call's `Turns` from `trims` on."""
 
@@ -73,9 +74,9 @@ def depths_with(depth: int) -> range:
 
 
 def _trim(reach: Reach, result: Result, added: float) -> tuple[int, int, float]:
-    """Its `trims`, `even_trims` and `spared`. An edit that takes out most of a turn is as good as a trim."""
+    """Its `trims`, `even_trims` and `spared`. An edit that takes out part of a turn is as good as a trim."""
     prompt, parent = reach.prompt, reach.parent
-    has_shrunk = parent is not None and prompt.sizes.total - parent.total < added / 2
+    has_shrunk = parent is not None and prompt.sizes.total - parent.total < _SHRUNK * added
     for change in result.changes:
         if change.cause in SELDOM_CAUSES or (has_shrunk and change.part == "history"):
             spared = prompt.sizes.tokens_before(prompt.usage.point("history", change.index)) - prompt.sizes.head_tokens
@@ -87,20 +88,33 @@ class Kinds:
     """The prompts of a fault's last week. It may have struck only some kinds, whose part of the traffic can change."""
 
     def __init__(self, turns: Mapping[int, Turns]) -> None:
-        self._grouped = cache(partial(_grouped, turns))
-        every = self._grouped(frozenset(key // _DEPTHS for key in turns))
-        self._least = _RARE_SHARE * total_of(turns.values()).calls
-        self._common = frozenset(kind for kind, own in every.items() if self._is_common(own))
+        self._grouped, self._least = cache(partial(_grouped, turns)), _RARE_SHARE * total_of(turns.values()).calls
+        totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items()}
+        self._common = {kind: total for kind, total in totals.items() if kind and total.calls > self._least}
 
-    def paired_with(self, turns: Mapping[int, Turns]) -> Iterator[tuple[ByDepth, ByDepth]]:
-        """Then and now: each kind with itself, and the others with those that have gone, or else with all."""
-        known = self._common & {key // _DEPTHS for key in turns}
-        for kind, now in _grouped(turns, known).items():
-            then = self._grouped(known).get(kind, {})
-            yield then if self._is_common(then) else self._grouped(frozenset()).get(0, {}), now
+    def counterpart(self, kind: int, kinds: Mapping[int, ByDepth]) -> ByDepth:
+        """Of one of some later kinds: itself as it was, or else all those that have gone, or else the whole."""
+        known = {one: self._recognised(one, own) for one, own in kinds.items()}
+        then = self._grouped(frozenset(known.values())).get(known[kind], {})
+        return then if sum(one.calls for one in then.values()) > self._least else self._grouped(frozenset())[0]
 
-    def _is_common(self, turns: ByDepth) -> bool:
-        return sum(one.calls for one in turns.values()) > self._least
+    def _recognised(self, kind: int, turns: ByDepth) -> int:
+        """A prompt's number also depends on the text that others share with it, so its size may have to tell."""
+        if kind in self._common or not kind:
+            return kind
+        now = total_of(turns.values())
+        gaps = [
+            (abs(now.mean(now.tools) - one.mean(one.tools)) + abs(now.mean(now.head) - one.mean(one.head)), known)
+            for known, one in self._common.items()
+        ]
+        return min([(_SAME_SIZE * now.mean(now.head), 0), *gaps])[1]
+
+
+def by_kind(turns: Mapping[int, Turns]) -> Mapping[int, ByDepth]:
+    calls = Counter[int]()
+    for key, one in turns.items():
+        calls[key // _DEPTHS] += one.calls
+    return _grouped(turns, frozenset(kind for kind, _ in calls.most_common(_MOST_KINDS)))
 
 
 def _grouped(turns: Mapping[int, Turns], kinds: frozenset[int]) -> dict[int, dict[int, Turns]]:
