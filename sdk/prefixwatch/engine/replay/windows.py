@@ -1,6 +1,7 @@
 """What the window that used to trim histories would make of later conversations."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,7 +11,10 @@ from prefixwatch.engine.replay.shapes import ByDepth, Trend, depths_with, first_
 from prefixwatch.schema.ledger import CONTINUES
 
 _EVEN = 0.98
-"""A window of messages drops as many as it gains. One of tokens now and then drops more."""
+"""A window of messages drops as many as it gains. One of tokens now and then drops more.
+Either always drops more if it leaves a reserve for several turns."""
+_MISS_OVER_PREMIUM = 1.1
+"""Roughly, as a read costs about a tenth."""
 
 
 class _Refit(NamedTuple):
@@ -40,7 +44,11 @@ class Window:
 
     def cut(self, turns: ByDepth, warmth: float, *, reads_spared: bool) -> Cut:
         """These calls read the share `warmth` of what they could. An automatic cache also reads what a trim spares."""
-        old, new, refit, depths = self._old, total_in(turns, CONTINUES), self._refit(turns), [*self._turns]
+        cuts = (self._cut(turns, refit, warmth, reads_spared=reads_spared) for refit in self._refits(turns))
+        return min(cuts, key=lambda cut: cut.read - _MISS_OVER_PREMIUM * cut.sent)
+
+    def _cut(self, turns: ByDepth, refit: _Refit, warmth: float, *, reads_spared: bool) -> Cut:
+        old, new, depths = self._old, total_in(turns, CONTINUES), [*self._turns]
         before, after = shape_of(old), shape_of(new)
         floor = place_of(self._trimmed.read_behind(before.head), before[:2], after[:2])
         sent = readable = read = 0.0
@@ -61,14 +69,16 @@ class Window:
         beyond_floor = max(0, warmth * new.readable - floor * new.calls)
         return Cut(sent, readable, read * beyond_floor / at_stake if at_stake > 0 else 0)
 
-    def _refit(self, turns: ByDepth) -> _Refit:
+    def _refits(self, turns: ByDepth) -> Iterator[_Refit]:
+        """As a window of messages, as one of tokens, or as both if its trims do not tell which it was."""
         old, new, first = self._old, total_in(turns, CONTINUES), first_history(turns)
         added, old_added = max(1, new.mean(new.added)), max(1, old.mean(old.added))
         size, even = added / old_added, old.even_trims / old.trims
-        if even >= _EVEN:  # larger turns make a window of messages larger, but for its two ends
-            return _Refit(size, new.mean(new.asked) - size * old.mean(old.asked) + (1 - size) * old.spared / old.trims)
-        # They fill one of tokens sooner, and leave more of it empty. One that only makes room for the newest turn
-        # mostly trims evenly, and as often whatever their size. One that makes more room is trimmed once that is full.
-        tight = min(1, 2 * even)
-        head_start = (first - self._first) / old_added if first and self._first else 0
-        return _Refit(1, (old_added - added) / 2, size, head_start, size / (1 - tight + tight * size))
+        if not 1 - _EVEN < even < _EVEN:  # larger turns make the former larger, but for its two ends
+            yield _Refit(size, new.mean(new.asked) - size * old.mean(old.asked) + (1 - size) * old.spared / old.trims)
+        if even < _EVEN:  # they fill the latter sooner, and leave more of it empty
+            full = self._turns[max(self._turns)]
+            # A trim drops a part that grows with the turns, and maybe a fixed reserve, which large turns use up sooner.
+            grows = min(1, max(2 * even, full.mean(full.trims)))
+            head_start = (first - self._first) / old_added if first and self._first else 0
+            yield _Refit(1, (old_added - added) / 2, size, head_start, size / (1 - grows + grows * size))
