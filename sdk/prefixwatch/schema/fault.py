@@ -31,7 +31,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     baseline: list[Ledger]
     """Of the agent's last calls with it."""
     later_calls: int = 0
-    """Those in the baseline's last hour that came after the fix."""
+    """Those in its last hour that came after the fix. Only earlier releases left such calls in a baseline."""
     portion: float = 1
     """Its share of what its cause lost in those, where several findings have that cause."""
     promised_usd: float

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from prefixwatch.engine.replay.shapes import ByDepth, Trend, first_history, later_turns, total_in
+from prefixwatch.engine.replay.shapes import ByDepth, Trend, later_turns, opening_tokens, total_in
 from prefixwatch.schema.turns import Turns
 
-_CHANGED = 0.1
-"""Mean sizes of messages differ this much by chance."""
+_BY_CHANCE = 0.1
+"""Mean sizes of messages differ by this share for no reason."""
 
 
 class Shape(NamedTuple):
@@ -51,16 +51,12 @@ class Break:
         self._before, self._after = before, after = shape_of(self.old), shape_of(self.new)
         self._read = broken.read_behind(before.head)
         self._behind = max(0, before.head - self._read)
-        first_then, first_now = first_history(then), first_history(now)
-        self._opening = first_now or first_then or 0
-        self._opening_gain = first_now - first_then if first_now and first_then else 0
-        # Where both have changed, text may have moved from the system prompt into a message, which saves the least.
         shrinkage = before.head - before.tools - after.head + after.tools
-        is_changed = not first_now or abs(self._opening_gain) > _CHANGED * self._opening
-        most = max(min(self._opening_gain, abs(shrinkage)), shrinkage * is_changed)
-        self._moved = max(0, min(most, self._behind))
-        if not first_now:
-            self._opening, self._opening_gain = self._opening + self._moved, self._moved
+        gain = opening_tokens(now) - opening_tokens(then) if 0 in now and 0 in then else shrinkage
+        # The lower saving: what the system prompt has lost, the messages have gained, unless either has kept its size.
+        has_changed = abs(gain) > _BY_CHANCE * opening_tokens(now)
+        self._moved = max(0, min(self._behind, max(min(gain, abs(shrinkage)), shrinkage * has_changed)))
+        self._longer_questions = gain - self._moved if 0 in now and 0 in then else 0
 
     def rescaled(self, share: float, history_left: float | None) -> float:
         """A prompt is lost from the fault on, so its share of the reads follows what now stands before and behind that.
@@ -88,7 +84,8 @@ class Break:
         by_others = (self._read - resumed * self._before.head - reread) / (1 - resumed or 1)
         read = place_of(max(0, by_others), self._before, shape)
         if resumed:
-            rate, history = Trend(self._then, "resumes", "breaks"), Trend(self._then, "reread", "breaks")
+            rate = Trend(self._then, lambda one: (one.resumes, one.breaks))
+            history = Trend(self._then, lambda one: (one.reread, one.breaks))
             size = new.mean(new.added) / max(1, old.mean(old.added))
             read += sum(
                 new.mean(calls) * (min(1, rate.at(depth)) * (shape.head - read) + size * history.at(depth))
@@ -100,9 +97,9 @@ class Break:
         """That which each turn used to replace in the system prompt, and now adds to the history."""
         added = max(1, self.new.mean(self.new.added))
         gain = added - self.old.mean(self.old.added)
-        longer_questions = self._opening_gain - self._moved
-        each_turn = max(0, min(self._behind, added, max(min(gain, self._moved), gain - longer_questions)))
-        sent = each_turn / added * max(0, self.new.history - self.new.calls * self._opening)
+        each_turn = max(0, min(self._behind, added, max(min(gain, self._moved), gain - self._longer_questions)))
+        opening = opening_tokens(self._now) or opening_tokens(self._then) + self._moved
+        sent = each_turn / added * max(0, self.new.history - self.new.calls * opening)
         readable = max(0, sent - each_turn * self.new.calls)
         return Cut(sent, readable, warmth * readable)
 

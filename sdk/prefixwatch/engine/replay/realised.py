@@ -1,19 +1,20 @@
 """What fixes have saved: the calls since, priced as they would have been with the faults, less what they cost.
 
 The replay has those calls' bill under the old breakpoints, and what fan-outs read by waiting. Histories are cut as the
-old window cut them. Any other fault is taken to break prompts as often as it did, and at the same place. All is at
-today's prices, so neither a new model nor a shorter prompt counts as a saving.
+old window cut them: see `windows`. Any other fault is taken to break each of the `kinds` of prompt as often as it did,
+and at the same place: see `breaks`. All is at today's prices, so a new model or a shorter prompt is no saving.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
 from prefixwatch.engine.replay.breaks import Break, Broken, Cut
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
 from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
+from prefixwatch.engine.replay.kinds import ByKind, Kinds, by_kind
 from prefixwatch.engine.replay.merging import added_turns, total_of
-from prefixwatch.engine.replay.shapes import ByDepth, Kinds, by_kind, total_in
+from prefixwatch.engine.replay.shapes import total_in
 from prefixwatch.engine.replay.windows import Window
 from prefixwatch.engine.replay.worth import promised_weight
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
@@ -33,7 +34,6 @@ from prefixwatch.schema.ledger import (
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
-_ByKind = Mapping[int, ByDepth]
 _EDIT = "system.edited"
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
@@ -87,7 +87,7 @@ class Counterfactual:
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
 
-    def _with_faults(self, ledger: Ledger, kinds: _ByKind, situation: int, reads: float) -> tuple[float, float]:
+    def _with_faults(self, ledger: Ledger, kinds: ByKind, situation: int, reads: float) -> tuple[float, float]:
         """The share of these calls' tokens that would not have been sent, and of their reads that would be left."""
         if not (every := total_in(ledger.turns, situation)).readable:
             return 0, prod(1 - loss.plain_share(ledger, situation) for loss in self._losses)
@@ -116,7 +116,7 @@ class _OldHistory:
         self._fault, self._kinds = fault, Kinds(added_turns(fault.baseline))
         self._broken = _broken(fault, [CONTINUES], repairs)
 
-    def cut(self, ledger: Ledger, kinds: _ByKind, kind: int, warmth: float) -> Cut:
+    def cut(self, ledger: Ledger, kinds: ByKind, kind: int, warmth: float) -> Cut:
         then, cut = self._kinds.counterpart(kind, kinds), Cut()
         if self._fault.cause == _EDIT and total_in(then, CONTINUES).breaks:
             cut = Break(self._broken, then, kinds[kind], CONTINUES).repeated_text(warmth)
@@ -135,7 +135,7 @@ class _Loss:
     def plain_share(self, ledger: Ledger, situation: int) -> float:
         return self._shares[situation] and self._shares[situation] * _reach(self._fault, ledger)
 
-    def share(self, ledger: Ledger, kinds: _ByKind, kind: int, situation: int, warmth: float, left: float) -> float:
+    def share(self, ledger: Ledger, kinds: ByKind, kind: int, situation: int, warmth: float, left: float) -> float:
         """Of one kind's reads, if shorter histories have `left` that share of what it could read of them."""
         (every, broken), cause = self._then[situation], self._fault.cause
         if not (broken.calls and every.readable):

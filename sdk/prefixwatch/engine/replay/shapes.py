@@ -2,8 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from operator import mul
 from statistics import fmean
@@ -18,11 +17,13 @@ from prefixwatch.schema.turns import Turns
 
 ByDepth = Mapping[int, Turns]
 
+_KINDS, DEPTHS = 1 << 12, 1 << 20
+"""A key of a ledger's `turns` is a kind of prompt times DEPTHS, plus a depth."""
+RARE, RARE_SHARE, _RARE_CALLS = 0, 0.1, 20
+"""Kinds with fewer calls share one number, or an agent with ever new prompts would make its ledgers large."""
 _DEPTH_BITS = 3
-_KINDS, _DEPTHS = 1 << 12, 1 << 20
-"""A key of a ledger's `turns` is a kind times `_DEPTHS`, plus a depth. Kind 0 stands for all the rare ones."""
-_RARE_SHARE, _RARE_CALLS, _MOST_KINDS = 0.1, 20, 8
-_SHRUNK, _SAME_SIZE = 0.9, 0.02
+_SHRUNK = 0.9
+"""A prompt that grew by less than this share of its newest turn has lost text. Sizes are only estimates."""
 _INTACT, _TO_REPAIR = (0, 0, 0.0, 0, 0, 0.0), (0, 0, 0.0, 1, 0, 0.0)
 """A call's `Turns` from `trims` on."""
 
@@ -60,10 +61,10 @@ class Depths:
         calls = Counter[int]()
         for (kin, _), lines in self._lines.items():
             calls[kin] += len(lines)
-        least = max(_RARE_CALLS, _RARE_SHARE * calls.total())
+        least = max(_RARE_CALLS, RARE_SHARE * calls.total())
         found: defaultdict[int, list[tuple[float, ...]]] = defaultdict(list)
         for (kin, depth), lines in self._lines.items():
-            found[(kin % _KINDS if calls[kin] >= least else 0) * _DEPTHS + depths_with(depth).start] += lines
+            found[(kin % _KINDS if calls[kin] >= least else RARE) * DEPTHS + depths_with(depth).start] += lines
         return {key: Turns(*map(round, map(sum, zip(*found[key], strict=True)))) for key in sorted(found)}
 
 
@@ -84,51 +85,9 @@ def _trim(reach: Reach, result: Result, added: float) -> tuple[int, int, float]:
     return 0, 0, 0
 
 
-class Kinds:
-    """The prompts of a fault's last week. It may have struck only some kinds, whose part of the traffic can change."""
-
-    def __init__(self, turns: Mapping[int, Turns]) -> None:
-        self._grouped, self._least = cache(partial(_grouped, turns)), _RARE_SHARE * total_of(turns.values()).calls
-        totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items()}
-        self._common = {kind: total for kind, total in totals.items() if kind and total.calls > self._least}
-
-    def counterpart(self, kind: int, kinds: Mapping[int, ByDepth]) -> ByDepth:
-        """Of one of some later kinds: itself as it was, or else all those that have gone, or else the whole."""
-        known = {one: self._recognised(one, own) for one, own in kinds.items()}
-        then = self._grouped(frozenset(known.values())).get(known[kind], {})
-        return then if sum(one.calls for one in then.values()) > self._least else self._grouped(frozenset())[0]
-
-    def _recognised(self, kind: int, turns: ByDepth) -> int:
-        """A prompt's number also depends on the text that others share with it, so its size may have to tell."""
-        if kind in self._common or not kind:
-            return kind
-        now = total_of(turns.values())
-        gaps = [
-            (abs(now.mean(now.tools) - one.mean(one.tools)) + abs(now.mean(now.head) - one.mean(one.head)), known)
-            for known, one in self._common.items()
-        ]
-        return min([(_SAME_SIZE * now.mean(now.head), 0), *gaps])[1]
-
-
-def by_kind(turns: Mapping[int, Turns]) -> Mapping[int, ByDepth]:
-    calls = Counter[int]()
-    for key, one in turns.items():
-        calls[key // _DEPTHS] += one.calls
-    return _grouped(turns, frozenset(kind for kind, _ in calls.most_common(_MOST_KINDS)))
-
-
-def _grouped(turns: Mapping[int, Turns], kinds: frozenset[int]) -> dict[int, dict[int, Turns]]:
-    """By these kinds, with all others under 0, and then in order of depth."""
-    found: defaultdict[int, dict[int, Turns]] = defaultdict(dict)
-    for depth, kind, one in sorted((key % _DEPTHS, key // _DEPTHS, one) for key, one in turns.items()):
-        own = found[kind if kind in kinds else 0]
-        own[depth] = total_of([own[depth], one]) if depth in own else one
-    return found
-
-
 def total_in(turns: Mapping[int, Turns], situation: int) -> Turns:
     """Of the later turns, or else of the first calls."""
-    return total_of(one for key, one in turns.items() if bool(key % _DEPTHS) == (situation == CONTINUES))
+    return total_of(one for key, one in turns.items() if bool(key % DEPTHS) == (situation == CONTINUES))
 
 
 def later_turns(turns: ByDepth) -> Iterator[tuple[int, float]]:
@@ -137,20 +96,17 @@ def later_turns(turns: ByDepth) -> Iterator[tuple[int, float]]:
         yield from ((depth, one.calls / len(depths_with(least))) for depth in depths_with(least) if least)
 
 
-def first_history(turns: ByDepth) -> float | None:
-    return turns[0].history / turns[0].calls if 0 in turns else None
+def opening_tokens(turns: ByDepth) -> float:
+    """Of a first call's messages; 0 if there was none."""
+    return turns[0].mean(turns[0].history) if 0 in turns else 0
 
 
 class Trend:
     """A mean at each depth: as measured up to the median depth, and along a line from there on, however deep."""
 
-    def __init__(self, turns: ByDepth, total: str, count: str) -> None:
-        """Of one field of `Turns` over another."""
-        points = [
-            (fmean(depths_with(depth)), getattr(one, total) / calls, calls)
-            for depth, one in turns.items()
-            if depth and (calls := getattr(one, count))
-        ] or [(0, 0, 1)]
+    def __init__(self, turns: ByDepth, sum_and_count: Callable[[Turns], tuple[int, int]]) -> None:
+        sums = ((fmean(depths_with(depth)), *sum_and_count(one)) for depth, one in turns.items() if depth)
+        points = [(depth, total / calls, calls) for depth, total, calls in sums if calls] or [(0, 0, 1)]
         so_far = [*accumulate(calls for *_, calls in points)]
         median = max(0, min(bisect_left(so_far, so_far[-1] / 2), len(points) - 2))
         self._early, (depths, means, weights) = points[:median], zip(*points[median:], strict=True)

@@ -8,11 +8,13 @@ from typing import Protocol
 from prefixwatch.schema.ledger import Ledger
 from prefixwatch.times import HOUR_MICROS
 
-_MOST_PROBES, _FEWEST_EXPECTED, _MOST_RUNS = 9, 5, 3
+_MOST_PROBES, _MOST_RUNS = 9, 3
+_FEWEST_EXPECTED = 5
+"""With fewer calls due in some time, their absence shows nothing."""
 _BETWEEN_RUNS_MICROS = 6 * HOUR_MICROS
 _NEXT_RUN_MICROS = 26 * HOUR_MICROS
 """By then a daily job has run again."""
-_BUSIER, _AS_LONG = 4, 0.75
+_FAR_BUSIER, _ALMOST_AS_LONG = 4, 0.75
 
 
 class CallTimes(Protocol):
@@ -62,7 +64,8 @@ def successors(ledgers: Sequence[Ledger], since_micros: int) -> dict[str, bool]:
     and did not give way to it later, as they do to a canary that is promoted.
     """
     releases, found = _by_release(ledgers), {}
-    for release, own in [pair for pair in releases.items() if pair[1][0].first_micros > since_micros]:
+    arrivals = {release: own for release, own in releases.items() if own[0].first_micros > since_micros}
+    for release, own in arrivals.items():
         start, others = own[0].first_micros, [one for name, its in releases.items() if name != release for one in its]
         running = {one.release for one in others if _overlaps(one, range(start - _NEXT_RUN_MICROS, start))}
         is_outlasted = min((_end(releases[name]) for name in running), default=0) > start + _NEXT_RUN_MICROS
@@ -103,19 +106,20 @@ def _is_extra(run: Sequence[Ledger], others: Sequence[Ledger], calls: CallTimes)
     if ran_beside(run, others, calls):
         return not _took_over(run, older, others)
     # A release that stands in for another until a rollback has that one's traffic, and silences it out of hours.
-    is_busier = max(map(_hourly, run)) >= _BUSIER * max(map(_hourly, older))
+    is_busier = max(map(_calls_an_hour, run)) >= _FAR_BUSIER * max(map(_calls_an_hour, older))
     return _end(older) > end and (is_busier or _fell_in_a_usual_pause(start, end, others))
 
 
 def _took_over(run: Sequence[Ledger], older: Sequence[Ledger], others: Sequence[Ledger]) -> bool:
     """Whether the older releases were down to stragglers for good, well before any other one was there."""
     start, releases = run[0].first_micros, {one.release for one in older}
-    usual = max((_hourly(one) for one in older if _overlaps(one, range(start - HOUR_MICROS, start))), default=0)
-    dwindled = max(one.last_micros for one in older if _BUSIER * _hourly(one) > usual)
+    usual = max((_calls_an_hour(one) for one in older if _overlaps(one, range(start - HOUR_MICROS, start))), default=0)
+    last_busy = max(one.last_micros for one in older if _FAR_BUSIER * _calls_an_hour(one) > usual)
     newer = (
-        one.first_micros for one in others if one.last_micros > max(start, dwindled) and one.release not in releases
+        one.first_micros for one in others if one.last_micros > max(start, last_busy) and one.release not in releases
     )
-    return usual * (min([_end(run), *newer]) - dwindled) / HOUR_MICROS >= 2 * _FEWEST_EXPECTED
+    missing_calls = usual * (min([_end(run), *newer]) - last_busy) / HOUR_MICROS
+    return missing_calls >= 2 * _FEWEST_EXPECTED
 
 
 def _fell_in_a_usual_pause(start: int, end: int, others: Sequence[Ledger]) -> bool:
@@ -125,7 +129,7 @@ def _fell_in_a_usual_pause(start: int, end: int, others: Sequence[Ledger]) -> bo
         last = max(last, ledger.last_micros)
         pause = later.first_micros - last
         if later.first_micros > (start + end) // 2:
-            return pause > 2 * (end - start) and longest >= _AS_LONG * pause
+            return pause > 2 * (end - start) and longest >= _ALMOST_AS_LONG * pause
         longest = max(longest, pause)
     return False
 
@@ -137,7 +141,7 @@ def _by_release(ledgers: Sequence[Ledger]) -> dict[str, list[Ledger]]:
     return found
 
 
-def _hourly(ledger: Ledger) -> float:
+def _calls_an_hour(ledger: Ledger) -> float:
     return ledger.calls / max(1, (ledger.last_micros - ledger.first_micros) / HOUR_MICROS)
 
 

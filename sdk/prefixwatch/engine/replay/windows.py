@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from prefixwatch.engine.replay.breaks import Broken, Cut, place_of, shape_of
 from prefixwatch.engine.replay.merging import total_of
-from prefixwatch.engine.replay.shapes import ByDepth, Trend, depths_with, first_history, later_turns, total_in
+from prefixwatch.engine.replay.shapes import ByDepth, Trend, depths_with, later_turns, opening_tokens, total_in
 from prefixwatch.schema.ledger import CONTINUES
 
 _EVEN = 0.98
@@ -33,13 +33,13 @@ class Window:
     """How often one kind of prompt was trimmed at each depth, and to what size."""
 
     def __init__(self, turns: ByDepth, trimmed: Broken) -> None:
-        self._trimmed, self._old, self._first = trimmed, total_in(turns, CONTINUES), first_history(turns)
+        self._trimmed, self._old, self._first = trimmed, total_in(turns, CONTINUES), opening_tokens(turns)
         # From the median trim on, the window is full. Those calls also stand for any that go deeper than they did.
         so_far = zip(turns, accumulate(one.trims for one in turns.values()), strict=True)
         full = next(depth for depth, trims in so_far if 2 * trims >= self._old.trims)
         self._turns = {depth: one for depth, one in turns.items() if depth < full}
         self._turns[full] = total_of(one for depth, one in turns.items() if depth >= full)
-        self._spared = Trend(turns, "spared", "trims")
+        self._spared = Trend(turns, lambda one: (one.spared, one.trims))
         """It grows where each turn leaves something behind, such as a cleared tool result."""
 
     def cut(self, turns: ByDepth, warmth: float, *, reads_spared: bool) -> Cut:
@@ -71,7 +71,7 @@ class Window:
 
     def _refits(self, turns: ByDepth) -> Iterator[_Refit]:
         """As a window of messages, as one of tokens, or as both if its trims do not tell which it was."""
-        old, new, first = self._old, total_in(turns, CONTINUES), first_history(turns)
+        old, new, first = self._old, total_in(turns, CONTINUES), opening_tokens(turns)
         added, old_added = max(1, new.mean(new.added)), max(1, old.mean(old.added))
         size, even = added / old_added, old.even_trims / old.trims
         if not 1 - _EVEN < even < _EVEN:  # larger turns make the former larger, but for its two ends

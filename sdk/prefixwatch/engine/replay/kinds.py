@@ -1,0 +1,57 @@
+"""Tells an agent's kinds of prompt apart. A fault may strike only some, and their part of the traffic can change."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cache, partial
+
+from prefixwatch.engine.replay.merging import total_of
+from prefixwatch.engine.replay.shapes import DEPTHS, RARE, RARE_SHARE, ByDepth
+from prefixwatch.schema.turns import Turns
+
+ByKind = Mapping[int, ByDepth]
+
+_OTHERS, _MOST_KINDS = -1, 8
+_SAME_SIZE = 0.02
+
+
+class Kinds:
+    """Those of a fault's last week."""
+
+    def __init__(self, turns: Mapping[int, Turns]) -> None:
+        self._grouped, self._least = cache(partial(_grouped, turns)), RARE_SHARE * total_of(turns.values()).calls
+        totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items() if kind not in (RARE, _OTHERS)}
+        self._common = {kind: total for kind, total in totals.items() if total.calls > self._least}
+
+    def counterpart(self, kind: int, kinds: ByKind) -> ByDepth:
+        """Of one of some later kinds: itself as it was, or else those that have gone, the rare ones, or the whole."""
+        known = {one: self._recognised(one, own) for one, own in kinds.items()}
+        then = self._grouped(frozenset({RARE, *known.values()}))
+        ample = (one for one in (known[kind], RARE) if total_of(then.get(one, {}).values()).calls > self._least)
+        return next((then[one] for one in ample), self._grouped(frozenset())[_OTHERS])
+
+    def _recognised(self, kind: int, turns: ByDepth) -> int:
+        """A prompt's number also depends on the text that others share with it, so its size may have to tell."""
+        if kind in self._common or kind == RARE:
+            return kind
+        now = total_of(turns.values())
+        gaps = [
+            (abs(now.mean(now.tools) - one.mean(one.tools)) + abs(now.mean(now.head) - one.mean(one.head)), known)
+            for known, one in self._common.items()
+        ]
+        return min([(_SAME_SIZE * now.mean(now.head), _OTHERS), *gaps])[1]
+
+
+def by_kind(turns: Mapping[int, Turns]) -> ByKind:
+    calls = Counter[int]()
+    for key, one in turns.items():
+        calls[key // DEPTHS] += one.calls
+    return _grouped(turns, frozenset(kind for kind, _ in calls.most_common(_MOST_KINDS)))
+
+
+def _grouped(turns: Mapping[int, Turns], kinds: frozenset[int]) -> ByKind:
+    """By these kinds and `_OTHERS`, and then in order of depth."""
+    found: defaultdict[int, dict[int, Turns]] = defaultdict(dict)
+    for depth, kind, one in sorted((key % DEPTHS, key // DEPTHS, one) for key, one in turns.items()):
+        own = found[kind if kind in kinds else _OTHERS]
+        own[depth] = total_of([own[depth], one]) if depth in own else one
+    return found
