@@ -61,7 +61,7 @@ class Prover:
                 fault = self._made_seldom(history, finding, not_before)
         if fault and went_on_until:  # the saving is its last successor's
             fault = replace(fault, portion=0, promised_usd=0)
-        return fault and fault.not_fixed_before(not_before)
+        return fault and history.with_what_came_along(fault.not_fixed_before(not_before))
 
     def past_fault(
         self, finding: Finding, others: Sequence[Finding], last_micros: int, not_before: int

@@ -119,6 +119,27 @@ def test_the_saving_of_fewer_trims_does_not_grow_with_text_that_trims_never_lost
     assert least < realised(project) / saving(faulty, repaired) <= 1
 
 
+@pytest.mark.parametrize(("pause", "cause"), [(280, "history.trimmed"), (900, "unread_writes")])
+def test_fewer_trims_and_a_longer_ttl_are_priced_together_whichever_is_the_fix(project, pause, cause):
+    faulty = replace(WINDOW, pause=pause)
+    repaired = replace(faulty, trims_every=4, shared=LONG, end=LONG)
+    store(project, traffic(faulty, "v1", 0) + traffic(repaired, "v2", 5))
+    assert project.findings.get(cause=cause).status == "fixed"
+    assert realised(project) == approx(saving(faulty, repaired), abs=0.02 * send(repaired)[1])
+
+
+def test_one_large_trim_at_the_end_of_each_conversation_is_a_fix(project):
+    faulty = replace(WINDOW, turns=8)
+    store(project, traffic(faulty, "v1", 0) + traffic(replace(faulty, trims_every=5), "v2", 5))
+    assert realised(project) == approx(saving(faulty, replace(faulty, trims_every=5)), rel=0.02)
+
+
+def test_trims_that_end_within_their_only_hour_are_priced_by_the_calls_before(project):
+    faulty = replace(WINDOW, turns=8)
+    store(project, traffic(faulty, "", 0) + traffic(with_faults(of=faulty), "", 0.4))
+    assert realised(project) == approx(saving(faulty, with_faults(of=faulty)), rel=0.02)
+
+
 def test_fewer_long_conversations_are_no_fix_of_a_sliding_window(project):
     store(project, traffic(WINDOW, "v1", 0))
     short = replace(WINDOW, conversations=150, turns=3)

@@ -50,6 +50,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     bystanders: Bystanders = Bystanders()
     is_burst: bool = False
     """It came and went within a day, with no release at either end. If it comes again, nobody had fixed it."""
+    came_with: tuple[str, int | None] | None = None
+    """The cause and `policy` of a change in the same deploy that is priced with it, even if that is no fix."""
 
     @property
     def calls(self) -> int:

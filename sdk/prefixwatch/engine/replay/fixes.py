@@ -13,7 +13,7 @@ from prefixwatch.engine.replay.choices import STRAY, Account
 from prefixwatch.engine.replay.evidence import chances_of, has_other_traffic, is_one_off, pays
 from prefixwatch.engine.replay.merging import merged
 from prefixwatch.engine.replay.planner import make_plan
-from prefixwatch.engine.replay.realised import exposure
+from prefixwatch.engine.replay.realised import exposure, with_what_came_along
 from prefixwatch.engine.replay.showing import FEWEST_CALLS, Steps, is_back, policies_in
 from prefixwatch.engine.replay.succession import count_calls, ran_as_extra, share_after
 from prefixwatch.engine.replay.worth import has_cause, is_worthwhile, weight_in
@@ -149,6 +149,9 @@ class History(Steps):
         if cause in POLICY_CAUSES:
             fault = replace(fault, policy=_new_policy(Account(baseline), Account(after)))
         return fault if fault.promised_usd and pays(fault, after) and not is_one_off(fault, baseline) else None
+
+    def with_what_came_along(self, fault: Fault) -> Fault:
+        return with_what_came_along(fault, self.since(fault.last_seen_micros))
 
     def return_of(self, fault: Fault, is_excused: Callable[[Ledger], bool]) -> int | None:
         """When a step that had been carried out showed again."""

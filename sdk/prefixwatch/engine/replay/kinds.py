@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 
 from prefixwatch.engine.replay.merging import total_of
 from prefixwatch.engine.replay.shapes import DEPTHS, RARE, RARE_SHARE, ByDepth
@@ -18,16 +18,20 @@ class Kinds:
     """Those of a fault's last week."""
 
     def __init__(self, turns: Mapping[int, Turns]) -> None:
-        self._grouped, self._least = cache(partial(_grouped, turns)), RARE_SHARE * total_of(turns.values()).calls
+        self._turns, self._least = turns, RARE_SHARE * total_of(turns.values()).calls
         totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items() if kind not in (RARE, _OTHERS)}
         self._common = {kind: total for kind, total in totals.items() if total.calls > self._least}
+        self._among = cache(self._find)
 
     def counterpart(self, kind: int, kinds: ByKind) -> ByDepth:
         """Of one of some later kinds: itself as it was, or else those that have gone, the rare ones, or the whole."""
         known = {one: self._recognised(one, own) for one, own in kinds.items()}
-        then = self._grouped(frozenset({RARE, *known.values()}))
-        ample = (one for one in (known[kind], RARE) if total_of(then.get(one, {}).values()).calls > self._least)
-        return next((then[one] for one in ample), self._grouped(frozenset())[_OTHERS])
+        return self._among(known[kind], frozenset({RARE, *known.values()}))
+
+    def _find(self, kind: int, present: frozenset[int]) -> ByDepth:
+        then = _grouped(self._turns, present)
+        ample = (then[one] for one in (kind, RARE) if total_of(then.get(one, {}).values()).calls > self._least)
+        return next(ample, None) or _grouped(self._turns, frozenset())[_OTHERS]
 
     def _recognised(self, kind: int, turns: ByDepth) -> int:
         """A prompt's number also depends on the text that others share with it, so its size may have to tell."""

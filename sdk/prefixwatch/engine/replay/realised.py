@@ -8,6 +8,8 @@ and at the same place: see `breaks`. All is at today's prices, so a new model or
 from collections.abc import Collection, Sequence
 from math import prod
 
+from msgspec.structs import replace
+
 from prefixwatch.engine.replay.breaks import Break, Broken, Cut
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
 from prefixwatch.engine.replay.fan_outs import waits_in
@@ -28,13 +30,14 @@ from prefixwatch.schema.ledger import (
     OPENS_AT_ONCE,
     PAUSE_LIMITS,
     POLICIES,
+    SHORT,
     Ledger,
     Policy,
 )
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
-_EDIT = "system.edited"
+_EDIT, _TRIM = "system.edited", "history.trimmed"
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
 
@@ -45,8 +48,10 @@ class Counterfactual:
     def __init__(self, faults: Sequence[Fault]) -> None:
         """They come in the order in which they were fixed."""
         self._faults = faults
-        in_policy = [fault for fault in faults if fault.policy is not None]
-        in_text = [fault for fault in faults if fault.policy is None]
+        along = [replace(one, cause=one.came_with[0], policy=one.came_with[1]) for one in faults if one.came_with]
+        along = [one for one in along if all(_subject(one) != _subject(fault) for fault in faults)]
+        in_policy = [fault for fault in (*faults, *along) if fault.policy is not None]
+        in_text = [fault for fault in (*faults, *along) if fault.policy is None]
         causes = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
         self._borne = _share_borne(in_policy[0], causes) if in_policy else {}
@@ -89,6 +94,8 @@ class Counterfactual:
 
     def _with_faults(self, ledger: Ledger, kinds: ByKind, situation: int, reads: float) -> tuple[float, float]:
         """The share of these calls' tokens that would not have been sent, and of their reads that would be left."""
+        if not reads and situation != CONTINUES:
+            return 0, 1
         if not (every := total_in(ledger.turns, situation)).readable:
             return 0, prod(1 - loss.plain_share(ledger, situation) for loss in self._losses)
         dropped, kept, warmth = 0.0, 0.0, reads / every.readable
@@ -138,7 +145,7 @@ class _Loss:
     def share(self, ledger: Ledger, kinds: ByKind, kind: int, situation: int, warmth: float, left: float) -> float:
         """Of one kind's reads, if shorter histories have `left` that share of what it could read of them."""
         (every, broken), cause = self._then[situation], self._fault.cause
-        if not (broken.calls and every.readable):
+        if not (broken.calls and every.readable and (self._shares[situation] or cause == _EDIT)):
             return self.plain_share(ledger, situation)
         own = Break(broken, self._kinds.counterpart(kind, kinds), kinds[kind], situation)
         has_most_breaks = every.breaks / 2 <= broken.calls <= 2 * every.breaks
@@ -148,6 +155,23 @@ class _Loss:
             return min(1, own.old.mean(_portion(self._fault) * part * broken.calls)) * own.share_of_reads(left, warmth)
         share = min(1, self._shares[situation] * part * every.readable / (own.old.readable or 1))
         return own.rescaled(share, left if situation == CONTINUES and not makes_longer(cause) else None)
+
+
+def with_what_came_along(fault: Fault, after: Sequence[Ledger]) -> Fault:
+    """A TTL decides what trims and fan-outs cost, and the reverse. Priced alone, one may save more than both did."""
+    after = [one for one in after if one.release == fault.fixed_in and not fault.had(one)]
+    then, now = (total_in(added_turns(side), CONTINUES) for side in (fault.baseline, after))
+    trims_less = now.calls and 2 * now.mean(now.trims) < then.mean(then.trims)
+    if fault.policy is not None and trims_less and Account(fault.baseline).calls_with(_TRIM):
+        return replace(fault, came_with=(_TRIM, None))
+    old, new = Account(fault.baseline).sent, Account(after).sent
+    if fault.cause in ("concurrent", _TRIM) and {max(old), max(new)} == {SHORT, LONG}:
+        return replace(fault, came_with=("expired", POLICIES.index(new)))
+    return fault
+
+
+def _subject(fault: Fault) -> str:
+    return fault.cause if fault.policy is None else "breakpoints"
 
 
 def exposure(cause: str, baseline: Sequence[Ledger], ledger: Ledger) -> float:
