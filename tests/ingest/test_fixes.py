@@ -119,7 +119,7 @@ def test_the_saving_of_fewer_trims_does_not_grow_with_text_that_trims_never_lost
     assert least < realised(project) / saving(faulty, repaired) <= 1
 
 
-@pytest.mark.parametrize(("pause", "cause"), [(280, "history.trimmed"), (900, "unread_writes")])
+@pytest.mark.parametrize(("pause", "cause"), [(250, "history.trimmed"), (900, "unread_writes")])
 def test_fewer_trims_and_a_longer_ttl_are_priced_together_whichever_is_the_fix(project, pause, cause):
     faulty = replace(WINDOW, pause=pause)
     repaired = replace(faulty, trims_every=4, shared=LONG, end=LONG)

@@ -21,6 +21,8 @@ class Kinds:
         self._turns, self._least = turns, RARE_SHARE * total_of(turns.values()).calls
         totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items() if kind not in (RARE, _OTHERS)}
         self._common = {kind: total for kind, total in totals.items() if total.calls > self._least}
+        # Prompts of one size may differ only in the fault, and be one kind once that is fixed.
+        self._numbers = {RARE: RARE} | {kind: self._of_that_size(total) for kind, total in self._common.items()}
         self._among = cache(self._find)
 
     def counterpart(self, kind: int, kinds: ByKind) -> ByDepth:
@@ -29,33 +31,33 @@ class Kinds:
         return self._among(known[kind], frozenset({RARE, *known.values()}))
 
     def _find(self, kind: int, present: frozenset[int]) -> ByDepth:
-        then = _grouped(self._turns, present)
+        then = _grouped(self._turns, {own: number for own, number in self._numbers.items() if number in present})
         ample = (then[one] for one in (kind, RARE) if total_of(then.get(one, {}).values()).calls > self._least)
-        return next(ample, None) or _grouped(self._turns, frozenset())[_OTHERS]
+        return next(ample, None) or _grouped(self._turns, {})[_OTHERS]
 
     def _recognised(self, kind: int, turns: ByDepth) -> int:
         """A prompt's number also depends on the text that others share with it, so its size may have to tell."""
-        if kind in self._common or kind == RARE:
-            return kind
-        now = total_of(turns.values())
-        gaps = [
-            (abs(now.mean(now.tools) - one.mean(one.tools)) + abs(now.mean(now.head) - one.mean(one.head)), known)
-            for known, one in self._common.items()
-        ]
-        return min([(_SAME_SIZE * now.mean(now.head), _OTHERS), *gaps])[1]
+        return self._numbers[kind] if kind in self._numbers else self._of_that_size(total_of(turns.values()))
+
+    def _of_that_size(self, own: Turns) -> int:
+        for kind, one in self._common.items():
+            gap = abs(own.mean(own.tools) - one.mean(one.tools)) + abs(own.mean(own.head) - one.mean(one.head))
+            if gap <= _SAME_SIZE * own.mean(own.head):
+                return kind
+        return _OTHERS
 
 
 def by_kind(turns: Mapping[int, Turns]) -> ByKind:
     calls = Counter[int]()
     for key, one in turns.items():
         calls[key // DEPTHS] += one.calls
-    return _grouped(turns, frozenset(kind for kind, _ in calls.most_common(_MOST_KINDS)))
+    return _grouped(turns, {kind: kind for kind, _ in calls.most_common(_MOST_KINDS)})
 
 
-def _grouped(turns: Mapping[int, Turns], kinds: frozenset[int]) -> ByKind:
-    """By these kinds and `_OTHERS`, and then in order of depth."""
+def _grouped(turns: Mapping[int, Turns], numbers: Mapping[int, int]) -> ByKind:
+    """By these numbers for their kinds, or `_OTHERS`, and then in order of depth."""
     found: defaultdict[int, dict[int, Turns]] = defaultdict(dict)
     for depth, kind, one in sorted((key % DEPTHS, key // DEPTHS, one) for key, one in turns.items()):
-        own = found[kind if kind in kinds else _OTHERS]
+        own = found[numbers.get(kind, _OTHERS)]
         own[depth] = total_of([own[depth], one]) if depth in own else one
     return found

@@ -84,7 +84,8 @@ class Counterfactual:
             account = whole.within(situation)
             row, premium = account.row(unfixed), _premium([ledger], policy, situation)
             bill, reads = row[column] * self._borne.get(situation, 1), row[_READS + column]
-            dropped, kept = self._with_faults(ledger, kinds, situation, reads)
+            shared = row[_READS + POLICIES.index(Policy(policy.shared, NONE))] * ledger.needs_breakpoints
+            dropped, kept = self._with_faults(ledger, kinds, situation, reads, shared)
             if situation != CONTINUES and self._waits:
                 kept *= 1 - self._waits * _waited_share(ledger, whole, policy, column)
             # What would not have been sent is lost from the reads too, so it is taken off as if it were missed.
@@ -92,8 +93,13 @@ class Counterfactual:
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
 
-    def _with_faults(self, ledger: Ledger, kinds: ByKind, situation: int, reads: float) -> tuple[float, float]:
-        """The share of these calls' tokens that would not have been sent, and of their reads that would be left."""
+    def _with_faults(
+        self, ledger: Ledger, kinds: ByKind, situation: int, reads: float, shared: float
+    ) -> tuple[float, float]:
+        """The share of these calls' tokens that would not have been sent, and of their reads that would be left.
+
+        The `shared` reads owe nothing to the history, so a shorter one takes none of them.
+        """
         if not reads and situation != CONTINUES:
             return 0, 1
         if not (every := total_in(ledger.turns, situation)).readable:
@@ -106,7 +112,9 @@ class Counterfactual:
                 left = 1 - cut.readable / own.kept if own.kept > 0 else 1
                 shares = (loss.share(ledger, kinds, kind, situation, warmth, left) for loss in self._losses)
                 dropped += cut.sent
-                kept += (own.readable - cut.read / (warmth or 1)) * prod(1 - share for share in shares)
+                kept += (own.readable - min(cut.read, max(0, reads - shared)) / (warmth or 1)) * prod(
+                    1 - share for share in shares
+                )
         return dropped / (every.head + every.history), kept / every.readable
 
     def _column(self, old_policy: Policy, account: Account) -> int:
