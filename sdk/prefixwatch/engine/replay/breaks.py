@@ -105,10 +105,13 @@ class Break:
 
 
 def place_of(tokens: float, before: Sequence[float], after: Sequence[float]) -> float:
-    """Where a place lies once the parts of a prompt end elsewhere. One near an end keeps its distance from that."""
+    """Where a place lies once the parts of a prompt end elsewhere. One near an end keeps its distance from that.
+
+    In the middle third it may have kept either, and the later place loses less.
+    """
     for start, end, new_start, new_end in zip((0, *before), before, (0, *after), after, strict=False):
         if tokens < end:
-            follows = max(0, min(1, 3 * (tokens - start) / (end - start) - 1))
-            shift = follows * (new_end - end) + (1 - follows) * (new_start - start)
+            shifts = new_start - start, new_end - end
+            shift = (shifts[0], max(shifts), shifts[1])[int(3 * max(0, tokens - start) / (end - start))]
             return max(new_start, min(new_end, tokens + shift))
     return tokens + after[-1] - before[-1]

@@ -19,10 +19,11 @@ class Kinds:
 
     def __init__(self, turns: Mapping[int, Turns]) -> None:
         self._turns, self._least = turns, RARE_SHARE * total_of(turns.values()).calls
-        totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items() if kind not in (RARE, _OTHERS)}
-        self._common = {kind: total for kind, total in totals.items() if total.calls > self._least}
+        totals = {kind: total_of(own.values()) for kind, own in by_kind(turns).items() if kind != _OTHERS}
+        ample = {kind: total for kind, total in totals.items() if total.calls > self._least}
+        self._common = {kind: total for kind, total in ample.items() if kind != RARE}
         # Prompts of one size may differ only in the fault, and be one kind once that is fixed.
-        self._numbers = {RARE: RARE} | {kind: self._of_that_size(total) for kind, total in self._common.items()}
+        self._numbers = {kind: RARE if kind == RARE else self._of_that_size(total) for kind, total in ample.items()}
         self._among = cache(self._find)
 
     def counterpart(self, kind: int, kinds: ByKind) -> ByDepth:
