@@ -1,8 +1,9 @@
 """What fixes have saved: the calls since, priced as they would have been with the faults, less what they cost.
 
 The replay has those calls' bill under the old breakpoints, and what fan-outs read by waiting. Histories are cut as the
-old window cut them: see `windows`. Any other fault is taken to break each of the `kinds` of prompt as often as it did,
-and at the same place: see `breaks`. All is at today's prices, so a new model or a shorter prompt is no saving.
+old window cut them: see `windows`. Any other fault is taken to break each kind of prompt as often as it did,
+and at the same place: see `breaks` and `counterparts`. All is at today's prices, so a new model or a shorter prompt
+is no saving.
 """
 
 from collections.abc import Collection, Sequence
@@ -12,9 +13,9 @@ from msgspec.structs import replace
 
 from prefixwatch.engine.replay.breaks import Break, Broken, Cut
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
+from prefixwatch.engine.replay.counterparts import ByKind, Kinds, by_kind
 from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
-from prefixwatch.engine.replay.kinds import ByKind, Kinds, by_kind
 from prefixwatch.engine.replay.merging import added_turns, total_of
 from prefixwatch.engine.replay.shapes import total_in
 from prefixwatch.engine.replay.windows import Window

@@ -1,4 +1,4 @@
-"""Tells an agent's kinds of prompt apart. A fault may strike only some, and their part of the traffic can change."""
+"""Finds what each kind of prompt was in a fault's time. It may have struck only some, whose traffic can change."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
