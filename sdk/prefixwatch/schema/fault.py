@@ -31,7 +31,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     baseline: list[Ledger]
     """Of the agent's last calls with it."""
     later_calls: int = 0
-    """Those in the baseline's last hour that came after the fix."""
+    """Those in its last hour that came after the fix. Only earlier releases left such calls in a baseline."""
     portion: float = 1
     """Its share of what its cause lost in those, where several findings have that cause."""
     promised_usd: float
@@ -50,6 +50,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     bystanders: Bystanders = Bystanders()
     is_burst: bool = False
     """It came and went within a day, with no release at either end. If it comes again, nobody had fixed it."""
+    came_with: tuple[str, int | None] | None = None
+    """The cause and `policy` of a change in the same deploy that is priced with it, even if that is no fix."""
 
     @property
     def calls(self) -> int:

@@ -1,10 +1,10 @@
-"""What a ledger records of the shape of its calls' prompts. It is stored, so a new field goes last, with a default."""
+"""What a ledger records of its calls' prompts and fan-outs. It is stored, so a new field goes last, with a default."""
 
 from typing import NamedTuple
 
 
 class Turns(NamedTuple):
-    """Sums over the calls that are about equally far into their conversations."""
+    """Sums over the calls with one kind of prompt that are about equally far into their conversations."""
 
     calls: int = 0
     tools: int = 0
@@ -20,3 +20,29 @@ class Turns(NamedTuple):
     """Those that left no fewer blocks than there were before."""
     spared: int = 0
     """The tokens at the start of the history that trims left alone."""
+    breaks: int = 0
+    """The calls that lost their parent's prefix or, as first calls, had text to repair."""
+    resumes: int = 0
+    reread: int = 0
+    """Those that read history all the same, as when a prompt goes back to an earlier form, and its tokens."""
+
+    @property
+    def readable(self) -> int:
+        return self.head + max(0, self.kept)
+
+    def mean(self, total: float) -> float:
+        return total / (self.calls or 1)
+
+
+class Waits(NamedTuple):
+    """Of fan-outs that began on a cold cache."""
+
+    short: int = 0
+    long: int = 0
+    """The tokens that they read only because they waited for a first call, under each TTL."""
+    prompt_short: int = 0
+    prompt_long: int = 0
+    """The same, of those that followed it so promptly that it was no chance."""
+    waiting: int = 0
+    rushing: int = 0
+    """How many of them waited, and how many did not."""

@@ -1,20 +1,25 @@
 """What fixes have saved: the calls since, priced as they would have been with the faults, less what they cost.
 
 The replay has those calls' bill under the old breakpoints, and what fan-outs read by waiting. Histories are cut as the
-old window cut them. Any other fault is taken to break prompts as often as it did, and at the same place. All is at
-today's prices, so neither a new model nor a shorter prompt counts as a saving.
+old window cut them: see `windows`. Any other fault is taken to break each kind of prompt as often as it did,
+and at the same place: see `breaks` and `counterparts`. All is at today's prices, so a new model or a shorter prompt
+is no saving.
 """
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from prefixwatch.engine.replay.breaks import Break, Broken, Cut
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
+from prefixwatch.engine.replay.counterparts import ByKind, Kinds, by_kind
+from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
-from prefixwatch.engine.replay.merging import added_bills, added_turns, total_of
-from prefixwatch.engine.replay.shapes import Broken, Shape, Window, place_of, shape_of
+from prefixwatch.engine.replay.merging import added_turns, total_of
+from prefixwatch.engine.replay.shapes import total_in
+from prefixwatch.engine.replay.windows import Window
+from prefixwatch.engine.replay.worth import promised_weight
 from prefixwatch.schema.causes import CAUSES, SELDOM_CAUSES
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import (
@@ -26,13 +31,14 @@ from prefixwatch.schema.ledger import (
     OPENS_AT_ONCE,
     PAUSE_LIMITS,
     POLICIES,
-    Bills,
+    SHORT,
     Ledger,
     Policy,
 )
 
 _OPENINGS = (OPENS, OPENS_AT_ONCE)
 _SITUATIONS = (*_OPENINGS, CONTINUES)
+_EDIT, _TRIM = "system.edited", "history.trimmed"
 _READS = AS_SENT + 1
 """Where the tokens read begin in a row of bills."""
 
@@ -43,8 +49,10 @@ class Counterfactual:
     def __init__(self, faults: Sequence[Fault]) -> None:
         """They come in the order in which they were fixed."""
         self._faults = faults
-        in_policy = [fault for fault in faults if fault.policy is not None]
-        in_text = [fault for fault in faults if fault.policy is None]
+        along = [replace(one, cause=one.came_with[0], policy=one.came_with[1]) for one in faults if one.came_with]
+        along = [one for one in along if all(_subject(one) != _subject(fault) for fault in faults)]
+        in_policy = [fault for fault in (*faults, *along) if fault.policy is not None]
+        in_text = [fault for fault in (*faults, *along) if fault.policy is None]
         causes = {fault.cause for fault in in_text}
         self._policy = Account(in_policy[0].baseline).sent if in_policy else None
         self._borne = _share_borne(in_policy[0], causes) if in_policy else {}
@@ -52,7 +60,8 @@ class Counterfactual:
         # Ledgers of earlier releases have no turns and no waits, so their trims and fan-outs go by shares too.
         known = [fault for fault in in_text if fault.portion and any(one.turns for one in fault.baseline)]
         cuts, fan_outs = [*filter(_cuts_history, known)], [fault for fault in known if fault.cause == "concurrent"]
-        self._window = _window_of(cuts[0], causes) if cuts else None
+        edits = [fault for fault in known if fault.cause == _EDIT]
+        self._histories = [_OldHistory(fault, causes) for fault in (*cuts[:1], *edits)]
         self._waits = _share_of_waits(fan_outs[0]) if fan_outs else 0
         self._repairs = causes - {fault.cause for fault in (*cuts, *fan_outs)}
         """Those that go by shares."""
@@ -60,7 +69,7 @@ class Counterfactual:
         self._losses = [_Loss(fault, _lost_shares(fault, rest[:place])) for place, fault in enumerate(rest)]
         self._losses += [_Loss(one, _lost_shares(one, rest) | dict.fromkeys(_OPENINGS, 0)) for one in fan_outs[:1]]
         self._losses += [_Loss(fault, _out_of_place(fault, causes)) for fault in in_policy[:1]]
-        weights = [weight_of(fault) for fault in faults]
+        weights = [promised_weight(fault) for fault in faults]
         self._parts = [weight / sum(weights) if sum(weights) else 1 / len(weights) for weight in weights]
 
     def savings(self, ledger: Ledger, back: Collection[str] = ()) -> list[float]:
@@ -69,22 +78,45 @@ class Counterfactual:
         An hour may hold calls from before a fix, or from after its cause came `back`. What those lost is no saving.
         """
         unfixed = self._repairs & {*back, *(fault.cause for fault in self._faults if fault.had(ledger))}
-        whole, saving = Account([ledger]), 0.0
+        whole, kinds, saving = Account([ledger]), by_kind(ledger.turns), 0.0
         column = self._column(self._policy, whole) if self._policy else AS_SENT
         policy = self._policy or whole.sent
         for situation in _SITUATIONS:
-            account, shape = whole.within(situation), shape_of(ledger.turns, situation)
+            account = whole.within(situation)
             row, premium = account.row(unfixed), _premium([ledger], policy, situation)
-            bill, reads, lost = row[column] * self._borne.get(situation, 1), row[_READS + column], 0.0
-            if situation != CONTINUES:
-                lost = self._waits * _waited_share(ledger, whole, policy) if self._waits else 0
-            elif self._window and shape:
-                shape, dropped, lost = self._window.cut(ledger.turns, shape, reads / (account.calls_with("") or 1))
-                # What the window drops would have been missed, as it is lost from the reads too.
-                bill -= dropped * (bill + reads * premium if policy.end else row[0])
-            kept = (1 - lost) * prod(1 - loss.share(ledger, situation, shape) for loss in self._losses)
+            bill, reads = row[column] * self._borne.get(situation, 1), row[_READS + column]
+            shared = row[_READS + POLICIES.index(Policy(policy.shared, NONE))] * ledger.needs_breakpoints
+            dropped, kept = self._with_faults(ledger, kinds, situation, reads, shared)
+            if situation != CONTINUES and self._waits:
+                kept *= 1 - self._waits * _waited_share(ledger, whole, policy, column)
+            # What would not have been sent is lost from the reads too, so it is taken off as if it were missed.
+            bill -= dropped * (bill + reads * premium if policy.end else row[0])
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
         return [saving * part for part in self._parts]
+
+    def _with_faults(
+        self, ledger: Ledger, kinds: ByKind, situation: int, reads: float, shared: float
+    ) -> tuple[float, float]:
+        """The share of these calls' tokens that would not have been sent, and of their reads that would be left.
+
+        The `shared` reads owe nothing to the history, so a shorter one takes none of them.
+        """
+        if not reads and situation != CONTINUES:
+            return 0, 1
+        if not (every := total_in(ledger.turns, situation)).readable:
+            return 0, prod(1 - loss.plain_share(ledger, situation) for loss in self._losses)
+        dropped, kept, warmth = 0.0, 0.0, reads / every.readable
+        for kind, turns in kinds.items():
+            if (own := total_in(turns, situation)).readable:
+                cuts = [one.cut(ledger, kinds, kind, warmth) for one in self._histories if situation == CONTINUES]
+                cut = Cut(*map(sum, zip(*cuts, strict=True)))
+                left = 1 - cut.readable / own.kept if own.kept > 0 else 1
+                shares = (loss.share(ledger, kinds, kind, situation, warmth, left) for loss in self._losses)
+                dropped += cut.sent
+                kept += (own.readable - min(cut.read, max(0, reads - shared)) / (warmth or 1)) * prod(
+                    1 - share for share in shares
+                )
+        return dropped / (every.head + every.history), kept / every.readable
 
     def _column(self, old_policy: Policy, account: Account) -> int:
         """A breakpoint that has been lost since would have been lost anyway."""
@@ -93,50 +125,62 @@ class Counterfactual:
         return POLICIES.index(Policy(*(old if now or not fixed else NONE for old, fixed, now in marks)))
 
 
+class _OldHistory:
+    """Of a fault whose fix made histories longer."""
+
+    def __init__(self, fault: Fault, repairs: set[str]) -> None:
+        self._fault, self._kinds = fault, Kinds(added_turns(fault.baseline))
+        self._broken = _broken(fault, [CONTINUES], repairs)
+
+    def cut(self, ledger: Ledger, kinds: ByKind, kind: int, warmth: float) -> Cut:
+        then, cut = self._kinds.counterpart(kind, kinds), Cut()
+        if self._fault.cause == _EDIT and total_in(then, CONTINUES).breaks:
+            cut = Break(self._broken, then, kinds[kind], CONTINUES).repeated_text(warmth)
+        elif self._fault.cause != _EDIT and total_in(then, CONTINUES).trims:
+            cut = Window(then, self._broken).cut(kinds[kind], warmth, reads_spared=not ledger.needs_breakpoints)
+        return Cut(*(_portion(self._fault) * tokens for tokens in cut))
+
+
 class _Loss:
     """The share of the reads that a fault took, by situation."""
 
     def __init__(self, fault: Fault, shares: dict[int, float]) -> None:
-        self._fault, self._shares, self._turns = fault, shares, added_turns(fault.baseline)
-        self._places = {one: (shape_of(self._turns, one), _broken(fault, [one])) for one in _SITUATIONS}
+        self._fault, self._shares, self._kinds = fault, shares, Kinds(turns := added_turns(fault.baseline))
+        self._then = {one: (total_in(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
 
-    def share(self, ledger: Ledger, situation: int, shape: Shape | None) -> float:
-        """A prompt is lost from the fault on, so the share follows what now stands before and behind that."""
-        share, (before, broken) = self._shares[situation], self._places[situation]
-        if not (share and before and shape and 0 < (read := broken.read_behind(before.head)) < before.readable):
-            return share and share * _reach(self._fault, ledger)
-        tools, head, readable = shape
-        if (shortfall := before.head - before.tools - head + tools) > 0:  # the fix may have moved it into a message
-            old, new = self._turns.get(0), ledger.turns.get(0)
-            gain = new.history / new.calls - old.history / old.calls if old and new else shortfall
-            head += max(0, min(shortfall, gain))
-        if situation != CONTINUES or makes_longer(self._fault.cause):  # such a fix has itself changed the history
-            readable = head + before.readable - before.head
-        then, now = 1 - read / before.readable, 1 - place_of(read, before, (tools, head, readable)) / readable
-        return max(0, min(1, share + min(1, share / then) * (now - then)))
+    def plain_share(self, ledger: Ledger, situation: int) -> float:
+        return self._shares[situation] and self._shares[situation] * _reach(self._fault, ledger)
 
-
-class Mended(NamedTuple):
-    ledger: Ledger
-    gains: list[tuple[float, float]]
-    """For each fault, the dollars that its fix would have saved, and the further tokens read."""
+    def share(self, ledger: Ledger, kinds: ByKind, kind: int, situation: int, warmth: float, left: float) -> float:
+        """Of one kind's reads, if shorter histories have `left` that share of what it could read of them."""
+        (every, broken), cause = self._then[situation], self._fault.cause
+        if not (broken.calls and every.readable and (self._shares[situation] or cause == _EDIT)):
+            return self.plain_share(ledger, situation)
+        own = Break(broken, self._kinds.counterpart(kind, kinds), kinds[kind], situation)
+        has_most_breaks = every.breaks / 2 <= broken.calls <= 2 * every.breaks
+        part = own.old.breaks / every.breaks if has_most_breaks else own.old.readable / every.readable
+        # The plan's share is net of the history that its own repair adds, so it suits only calls that still have edits.
+        if situation == CONTINUES and cause == _EDIT and every.breaks and _EDIT not in ledger.lost_usd:
+            return min(1, own.old.mean(_portion(self._fault) * part * broken.calls)) * own.share_of_reads(left, warmth)
+        share = min(1, self._shares[situation] * part * every.readable / (own.old.readable or 1))
+        return own.rescaled(share, left if situation == CONTINUES and not makes_longer(cause) else None)
 
 
-def mended(ledger: Ledger, faults: Sequence[Fault]) -> Mended:
-    """The ledger as if these fixes had come before its calls, so that a plan holds only what is left to do."""
-    gains = [(0.0, 0.0)] * len(faults)
-    for place, fault in sorted(enumerate(faults), key=lambda pair: pair[1].policy is not None):
-        if fault.had(ledger):
-            before = Account([ledger]).row(())
-            if fault.policy is None:
-                ledger = _settled(ledger, fault.cause, is_repaired=True)
-            else:
-                ledger = _under(ledger, fault.policy)
-            after = Account([ledger]).row(())
-            gains[place] = before[AS_SENT] - after[AS_SENT], after[-2] - before[-2]
-        elif fault.is_seldom_now:  # what is left of it is what the plan asked for
-            ledger = _settled(ledger, fault.cause, is_repaired=False)
-    return Mended(replace(ledger, mended_usd=sum(usd for usd, _ in gains)), gains)
+def with_what_came_along(fault: Fault, after: Sequence[Ledger]) -> Fault:
+    """A TTL decides what trims and fan-outs cost, and the reverse. Priced alone, one may save more than both did."""
+    after = [one for one in after if one.release == fault.fixed_in and not fault.had(one)]
+    then, now = (total_in(added_turns(side), CONTINUES) for side in (fault.baseline, after))
+    trims_less = now.calls and 2 * now.mean(now.trims) < then.mean(then.trims)
+    if fault.policy is not None and trims_less and Account(fault.baseline).calls_with(_TRIM):
+        return replace(fault, came_with=(_TRIM, None))
+    old, new = Account(fault.baseline).sent, Account(after).sent
+    if fault.cause in ("concurrent", _TRIM) and {max(old), max(new)} == {SHORT, LONG}:
+        return replace(fault, came_with=("expired", POLICIES.index(new)))
+    return fault
+
+
+def _subject(fault: Fault) -> str:
+    return fault.cause if fault.policy is None else "breakpoints"
 
 
 def exposure(cause: str, baseline: Sequence[Ledger], ledger: Ledger) -> float:
@@ -173,21 +217,19 @@ def _cuts_history(fault: Fault) -> bool:
     )
 
 
-def _window_of(fault: Fault, repairs: set[str]) -> Window:
-    return Window(added_turns(fault.baseline), _broken(fault, [CONTINUES], repairs), _portion(fault))
-
-
-def _waited_share(ledger: Ledger, account: Account, policy: Policy) -> float:
-    """Of what first calls read."""
-    reads = sum(account.within(one).row(())[-2] for one in _OPENINGS)
-    return min(1, ledger.waited[(policy.shared or policy.end) == LONG] / reads) if ledger.waited and reads else 0
+def _waited_share(ledger: Ledger, account: Account, policy: Policy, column: int) -> float:
+    """Of what first calls would have read under the old breakpoints."""
+    reads = sum(account.within(one).row(())[_READS + column] for one in _OPENINGS)
+    waits = waits_in([ledger])
+    return min(1, (waits.long if (policy.shared or policy.end) == LONG else waits.short) / reads) if reads else 0
 
 
 def _share_of_waits(fault: Fault) -> float:
     """That which is owed to its fix. Some fan-outs may have waited all along, and some text was warm anyway."""
     account = Account(fault.baseline)
     lost = account.row(account.causes)[-2] - account.row(account.causes - {fault.cause})[-2]
-    waited = sum(one.waited[2 + (LONG in account.sent)] for one in fault.baseline if one.waited)
+    waits = waits_in(fault.baseline)
+    waited = waits.prompt_long if LONG in account.sent else waits.prompt_short
     return lost / (lost + waited + _broken(fault, _OPENINGS).read or 1)
 
 
@@ -208,10 +250,6 @@ def _cold_share(ledgers: Sequence[Ledger]) -> float:
     )
     account = Account(ledgers)
     return (account.calls_with("") - warm) / max(1, account.within(OPENS).calls_with(""))
-
-
-def weight_of(fault: Fault) -> float:
-    return fault.promised_usd / (sum(ledger.premiums[0] for ledger in fault.baseline) or 1)
 
 
 def _premium(ledgers: Sequence[Ledger], policy: Policy, situation: int) -> float:
@@ -250,28 +288,3 @@ def _out_of_place(fault: Fault, repairs: set[str]) -> dict[int, float]:
         worth = row[_READS + column] * _premium(fault.baseline, whole.sent, situation)
         shares[situation] = max(0, min(1, (row[AS_SENT] - row[column]) / worth)) if worth else 0
     return shares
-
-
-def _settled(ledger: Ledger, cause: str, *, is_repaired: bool) -> Ledger:
-    """With no choice left of whether to repair the cause."""
-
-    def settled(bills: Bills) -> Bills:
-        if cause not in bills.causes:
-            return bills
-        bit, others = bills.causes.index(cause), tuple(one for one in bills.causes if one != cause)
-        rows = [row for bits, row in enumerate(bills.rows) if bits >> bit & 1 == is_repaired]
-        return replace(bills, causes=others, rows=rows)
-
-    lost = {one: usd for one, usd in ledger.lost_usd.items() if one != cause}
-    return replace(ledger, bills=list(added_bills(map(settled, ledger.bills)).values()), lost_usd=lost)
-
-
-def _under(ledger: Ledger, policy: int) -> Ledger:
-    def sent_so(row: list[float]) -> list[float]:
-        return [*row[:AS_SENT], row[policy], *row[_READS:-2], row[_READS + policy], row[-1]]
-
-    return replace(
-        ledger,
-        bills=[replace(bills, rows=[*map(sent_so, bills.rows)]) for bills in ledger.bills],
-        policies=[sum(ledger.policies) * (place == policy) for place in range(len(POLICIES))],
-    )
