@@ -113,10 +113,6 @@ class LedgerCalls:
         return self._prompts[key]
 
 
-def count_after(project_id: int, ledger: Ledger, micros: int) -> int:
-    return _calls(project_id, ledger, range(micros + 1, ledger.last_micros + 1)).count()
-
-
 def _calls(project_id: int, ledger: Ledger, times: range) -> QuerySet[Call]:
     during = max(times.start, ledger.first_micros), min(times.stop - 1, ledger.last_micros)
     return Call.objects.filter(

@@ -173,8 +173,7 @@ class Ledger(Struct, gc=False):
     system_notes: int = 0
     """Calls whose system prompt has text that would be a passing note, once `system.edited` is repaired."""
     turns: dict[int, Turns] = {}
-    """By the least depth of their calls in a conversation. First calls are under 0."""
+    """By kind of prompt and the least depth of their calls, as `replay.shapes` numbers them."""
     waited: tuple[int, ...] = ()
-    """What the calls of fan-outs read only because they waited for the first, under each TTL. Then the same for those
-    that followed it so closely that it was no chance."""
+    """As `Waits` has them."""
     kinds: dict[int, Kind] = {}

@@ -73,7 +73,9 @@ def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> I
                 since = [one.text for one in prompts[place:]]
                 if all(map(lost.isdisjoint, since)) and not _is_clock(prompts[:place], prompts[place:], sharing):
                     kept = frozenset.intersection(*since)
-                    sharing.count_like(lost | _new_words(kept, len(since), sharing), kept)
+                    clocks = _masked(prompts[place:])
+                    new = _new_words(kept, len(since), sharing) | (clocks if len(clocks) == 1 else set())
+                    sharing.count_like(lost | new, kept)
                     edition.fixed, edition.hour, edition.openings = prompt.text, hour, 0
                     edition.number += 1
         edition.openings += 1
@@ -88,5 +90,9 @@ def _new_words(kept: frozenset[int], openings: int, sharing: Sharing) -> set[int
 
 def _is_clock(before: Sequence[_Prompt], after: Sequence[_Prompt], sharing: Sharing) -> bool:
     """Whether a block with volatile values is the same on both sides but for those."""
-    earlier, later = ({part.masked for one in side for part in one.parts} - {0} for side in (before, after))
-    return not earlier.isdisjoint(later) or any(map(sharing.is_known, later))
+    later = _masked(after)
+    return not later.isdisjoint(_masked(before)) or any(map(sharing.is_known, later))
+
+
+def _masked(prompts: Sequence[_Prompt]) -> set[int]:
+    return {part.masked for one in prompts for part in one.parts if part.masked}
