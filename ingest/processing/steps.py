@@ -17,11 +17,12 @@ from ingest.storage.steps import StepKey, expected_among, findings_by_step
 from prefixwatch.engine import draft_plan, make_plan
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import Ledger
-from prefixwatch.times import from_micros, to_micros
+from prefixwatch.times import HOUR_MICROS, from_micros, to_micros
 from prefixwatch.wording.steps import with_words
 
 _DAYS = (30, 7, 1)
 """A step depends on the period. These end with the last day that was replayed, and the latest words are kept."""
+_AMPLE_SPAN_MICROS = 6 * HOUR_MICROS
 
 
 class Found(NamedTuple):
@@ -51,8 +52,15 @@ def find(project_id: int, hours: Collection[int]) -> list[Found]:
                     saving[ledger.environment, ledger.agent, ledger.provider, share.cause].append(ledger)
         for step in with_words(draft.plan).steps:
             key = step.environment, step.agent, step.provider, step.cause
-            found.append(Found(key, step.fix, saving[key], key in back))
+            if within is periods[max(periods)] or not _may_yet_be_read(step.cause, saving[key]):
+                found.append(Found(key, step.fix, saving[key], key in back))
     return found
+
+
+def _may_yet_be_read(cause: str, own: Sequence[Ledger]) -> bool:
+    """Writes look unread in a day that has only begun."""
+    span = max(one.last_micros for one in own) - min(one.first_micros for one in own)
+    return cause in ("unread_writes", "lifetime_too_long") and span < _AMPLE_SPAN_MICROS
 
 
 def record(project_id: int, found: Sequence[Found], now: datetime) -> None:

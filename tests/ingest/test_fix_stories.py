@@ -300,3 +300,9 @@ def test_a_build_tag_does_not_block_a_fix_that_rolls_out_slowly(project, faulty)
     old, new = ({"tags": {"build": build}} for build in "12")
     sent, _ = mended_by(faulty, [(lasting(faulty, 3, 12), "", 0, old)], ("", 2, 4, 12), new)
     assert len(outcome(project, at_once(sent))[0]) == 1
+
+
+def test_the_first_calls_of_a_day_whose_next_turns_are_yet_to_come_are_no_unread_writes(project):
+    begun = replace(HEALTHY, conversations=5, turns=1)
+    sent, _ = story((HEALTHY, "v1", MIDNIGHT - 2), (begun, "v1", MIDNIGHT))
+    assert outcome(project, *sent) == ([], 0, {}) and not project.findings.exists()

@@ -82,6 +82,12 @@ def test_a_breakpoint_that_is_right_is_kept_where_only_the_history_lacks_one():
     assert step.code == '"cache_control": {"type": "ephemeral"}  # at the top level, which marks the last block'
 
 
+def test_the_few_calls_that_still_have_the_short_ttl_are_told_of_that_and_not_of_places():
+    slow = Workload(conversations=12, apart=900)
+    exchanges, _ = send(slow, replace(slow, seed=1, conversations=30, shared=LONG))
+    assert [step.cause for step in plan_of(exchanges).steps] == ["expired"]
+
+
 def test_faults_that_hide_each_other_are_priced_together_and_name_each_other():
     plan = plan_of(send(faulty(replace(CHAT, shared=None, end=None), "system.volatile"))[0])
     assert {(step.cause, step.needs) for step in plan.steps} == {

@@ -34,7 +34,7 @@ def shape_of(turns: Turns) -> Shape:
     return Shape(*map(turns.mean, (turns.tools, turns.head, turns.readable)))
 
 
-class Cut(NamedTuple):
+class Shortening(NamedTuple):
     """What shorter histories would take from calls: of the tokens that they sent, could read, and did read."""
 
     sent: float = 0
@@ -93,7 +93,7 @@ class Break:
             )
         return max(0, 1 - read / (warmth * readable or 1))
 
-    def repeated_text(self, warmth: float) -> Cut:
+    def repeated_text(self, warmth: float) -> Shortening:
         """That which each turn used to replace in the system prompt, and now adds to the history."""
         added = max(1, self.new.mean(self.new.added))
         gain = added - self.old.mean(self.old.added)
@@ -101,7 +101,7 @@ class Break:
         opening = opening_tokens(self._now) or opening_tokens(self._then) + self._moved
         sent = each_turn / added * max(0, self.new.history - self.new.calls * opening)
         readable = max(0, sent - each_turn * self.new.calls)
-        return Cut(sent, readable, warmth * readable)
+        return Shortening(sent, readable, warmth * readable)
 
 
 def place_of(tokens: float, before: Sequence[float], after: Sequence[float]) -> float:

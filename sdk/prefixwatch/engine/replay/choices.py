@@ -110,7 +110,7 @@ def choose(account: Account, excluded: Collection[str], *, keeps_shared: bool) -
         row = account.row(repairs)
         options, is_unmarked = [(row[AS_SENT], Choice(repairs, AS_SENT, ""))], _is_mostly_unmarked(account, row)
         for policy in sorted(POLICIES, key=lambda policy: (sum(map(int.__ne__, policy, sent)), sum(policy))):
-            causes = ["no_breakpoint"] if is_unmarked else _causes_of(policy, sent, row, least)
+            causes = ["no_breakpoint"] if is_unmarked else _causes_in(account, policy, row, least)
             gives_up = any(map(int.__lt__, policy, sent)) and is_brief
             is_excluded = any(cause in excluded for cause in causes)
             if not (is_excluded or gives_up or (keeps_shared and policy.shared < sent.shared)):
@@ -144,6 +144,16 @@ def _is_mostly_unmarked(account: Account, row: Sequence[float]) -> bool:
     waste = (row[unmarked] - row[POLICIES.index(account.sent)]) * account.shares[unmarked]
     waste = min(waste, row[AS_SENT] - row[POLICIES.index(account.sent)])  # they may be too small to cache
     return account.sent == (NONE, NONE) or 0 < row[AS_SENT] - min(row[:AS_SENT]) < 2 * waste
+
+
+def _causes_in(account: Account, policy: Policy, row: Sequence[float], least: float) -> list[str]:
+    """Where most calls follow the policy already, as after a fix, it mends what the others do."""
+    if policy == account.sent:
+        bill = row[POLICIES.index(policy)]
+        waste, place = max((share * (row[place] - bill), place) for place, share in enumerate(account.shares))
+        if 0 < row[AS_SENT] - bill < 2 * waste and POLICIES[place] != (NONE, NONE):
+            return _causes_of(policy, POLICIES[place], [*row[:AS_SENT], row[place]], least)
+    return _causes_of(policy, account.sent, row, least)
 
 
 def _causes_of(policy: Policy, sent: Policy, row: Sequence[float], least: float) -> list[str]:

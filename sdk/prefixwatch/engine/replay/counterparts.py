@@ -14,7 +14,7 @@ _OTHERS, _MOST_KINDS = -1, 8
 _SAME_SIZE = 0.02
 
 
-class Kinds:
+class Counterparts:
     """Those of a fault's last week."""
 
     def __init__(self, turns: Mapping[int, Turns]) -> None:

@@ -11,9 +11,9 @@ from math import prod
 
 from msgspec.structs import replace
 
-from prefixwatch.engine.replay.breaks import Break, Broken, Cut
+from prefixwatch.engine.replay.breaks import Break, Broken, Shortening
 from prefixwatch.engine.replay.choices import STRAY, Account, row_number
-from prefixwatch.engine.replay.counterparts import ByKind, Kinds, by_kind
+from prefixwatch.engine.replay.counterparts import ByKind, Counterparts, by_kind
 from prefixwatch.engine.replay.fan_outs import waits_in
 from prefixwatch.engine.replay.keeping import makes_longer
 from prefixwatch.engine.replay.merging import added_turns, total_of
@@ -109,7 +109,7 @@ class Counterfactual:
         for kind, turns in kinds.items():
             if (own := total_in(turns, situation)).readable:
                 cuts = [one.cut(ledger, kinds, kind, warmth) for one in self._histories if situation == CONTINUES]
-                cut = Cut(*map(sum, zip(*cuts, strict=True)))
+                cut = Shortening(*map(sum, zip(*cuts, strict=True)))
                 left = 1 - cut.readable / own.kept if own.kept > 0 else 1
                 shares = (loss.share(ledger, kinds, kind, situation, warmth, left) for loss in self._losses)
                 dropped += cut.sent
@@ -129,23 +129,23 @@ class _OldHistory:
     """Of a fault whose fix made histories longer."""
 
     def __init__(self, fault: Fault, repairs: set[str]) -> None:
-        self._fault, self._kinds = fault, Kinds(added_turns(fault.baseline))
+        self._fault, self._kinds = fault, Counterparts(added_turns(fault.baseline))
         self._broken = _broken(fault, [CONTINUES], repairs)
 
-    def cut(self, ledger: Ledger, kinds: ByKind, kind: int, warmth: float) -> Cut:
-        then, cut = self._kinds.counterpart(kind, kinds), Cut()
+    def cut(self, ledger: Ledger, kinds: ByKind, kind: int, warmth: float) -> Shortening:
+        then, cut = self._kinds.counterpart(kind, kinds), Shortening()
         if self._fault.cause == _EDIT and total_in(then, CONTINUES).breaks:
             cut = Break(self._broken, then, kinds[kind], CONTINUES).repeated_text(warmth)
         elif self._fault.cause != _EDIT and total_in(then, CONTINUES).trims:
             cut = Window(then, self._broken).cut(kinds[kind], warmth, reads_spared=not ledger.needs_breakpoints)
-        return Cut(*(_portion(self._fault) * tokens for tokens in cut))
+        return Shortening(*(_portion(self._fault) * tokens for tokens in cut))
 
 
 class _Loss:
     """The share of the reads that a fault took, by situation."""
 
     def __init__(self, fault: Fault, shares: dict[int, float]) -> None:
-        self._fault, self._shares, self._kinds = fault, shares, Kinds(turns := added_turns(fault.baseline))
+        self._fault, self._shares, self._kinds = fault, shares, Counterparts(turns := added_turns(fault.baseline))
         self._then = {one: (total_in(turns, one), _broken(fault, [one])) for one in _SITUATIONS}
 
     def plain_share(self, ledger: Ledger, situation: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from prefixwatch.engine.replay.breaks import Broken, Cut, place_of, shape_of
+from prefixwatch.engine.replay.breaks import Broken, Shortening, place_of, shape_of
 from prefixwatch.engine.replay.merging import total_of
 from prefixwatch.engine.replay.shapes import ByDepth, Trend, depths_with, later_turns, opening_tokens, total_in
 from prefixwatch.schema.ledger import CONTINUES
@@ -42,12 +42,12 @@ class Window:
         self._spared = Trend(turns, lambda one: (one.spared, one.trims))
         """It grows where each turn leaves something behind, such as a cleared tool result."""
 
-    def cut(self, turns: ByDepth, warmth: float, *, reads_spared: bool) -> Cut:
+    def cut(self, turns: ByDepth, warmth: float, *, reads_spared: bool) -> Shortening:
         """These calls read the share `warmth` of what they could. An automatic cache also reads what a trim spares."""
         cuts = (self._cut(turns, refit, warmth, reads_spared=reads_spared) for refit in self._refits(turns))
         return min(cuts, key=lambda cut: cut.read - _MISS_OVER_PREMIUM * cut.sent)
 
-    def _cut(self, turns: ByDepth, refit: _Refit, warmth: float, *, reads_spared: bool) -> Cut:
+    def _cut(self, turns: ByDepth, refit: _Refit, warmth: float, *, reads_spared: bool) -> Shortening:
         old, new, depths = self._old, total_in(turns, CONTINUES), [*self._turns]
         before, after = shape_of(old), shape_of(new)
         floor = place_of(self._trimmed.read_behind(before.head), before[:2], after[:2])
@@ -67,7 +67,7 @@ class Window:
                 read += calls * (unkept + (rate - now.mean(now.trims)) * (after.head - still_read))
         at_stake = new.kept + (new.calls - new.trims) * (after.head - floor)
         beyond_floor = max(0, warmth * new.readable - floor * new.calls)
-        return Cut(sent, readable, read * beyond_floor / at_stake if at_stake > 0 else 0)
+        return Shortening(sent, readable, read * beyond_floor / at_stake if at_stake > 0 else 0)
 
     def _refits(self, turns: ByDepth) -> Iterator[_Refit]:
         """As a window of messages, as one of tokens, or as both if its trims do not tell which it was."""
