@@ -30,7 +30,7 @@ class Book:
         ledger.policies, ledger.pauses = [0] * len(POLICIES), [0] * (len(PAUSE_LIMITS) + 1)
         self.sharers: set[bytes] = set()
         """The streams whose entries its calls use."""
-        self.sketchers = Sketcher(SHORT), Sketcher(LONG)
+        self.sketcher = Sketcher()
         self.kinds = Kinds()
         self._sent: list[tuple[float, ...]] = []
         self._replayed: list[tuple[float, ...]] = []
@@ -102,7 +102,7 @@ class Book:
         ]
         ledger.bills, ledger.turns = [*added_bills(bills).values()], self._depths.turns()
         ledger.kinds = self.kinds.kinds()
-        ledger.sketch, long_sketch = (sketcher.sketch() for sketcher in self.sketchers)
+        ledger.sketch, long_sketch = self.sketcher.sketch(SHORT), self.sketcher.sketch(LONG)
         ledger.long_sketch = None if long_sketch == ledger.sketch else long_sketch
         return ledger
 

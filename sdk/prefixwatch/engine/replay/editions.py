@@ -37,9 +37,12 @@ def editions_of(openings: Sequence[tuple[Sizes, Sequence[Part], bool]], sharing:
     """For a stretch's openings, once they are counted. Each comes with whether it begins a conversation."""
     by_key: defaultdict[_Key, list[_Prompt]] = defaultdict(list)
     keys, counts, editions = [], sharing.memory.recurrences, sharing.memory.editions
+    heads: dict[bytes, tuple[frozenset[int], int, int]] = {}
     for place, (sizes, parts, is_first) in enumerate(openings):
-        text = frozenset(chain.from_iterable(one.units for one in parts if one.section == "system"))
-        count, commonest = max(zip(map(counts.__getitem__, text), text, strict=True), default=(0, 0))
+        if sizes.prefix not in heads:
+            text = frozenset(chain.from_iterable(one.units for one in parts if one.section == "system"))
+            heads[sizes.prefix] = text, *max(zip(map(counts.__getitem__, text), text, strict=True), default=(0, 0))
+        text, count, commonest = heads[sizes.prefix]
         keys.append(key := (sizes.tools_key, commonest))
         if is_first and count > 1:  # a conversation that is under way may keep the old words
             by_key[key].append(_Prompt(place, parts, text))

@@ -1,6 +1,7 @@
 """Draws one opening for people: what in it is shared, what varies, and where its breakpoints are and belong."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 from prefixwatch.engine.replay.openings import Layouts
 from prefixwatch.engine.replay.sharing import Part, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
-from prefixwatch.schema.ledger import Segment, Sketch
+from prefixwatch.schema.ledger import LONG, SHORT, Segment, Sketch
 
 _MOST_SEGMENTS = 40
+_TTLS = SHORT, LONG
 
 
 class _Place(NamedTuple):
@@ -22,52 +24,61 @@ class _Place(NamedTuple):
     block: int = 0
 
 
-class _Kind:
-    """The openings whose shared breakpoint belongs in one place."""
+_UNKNOWN = _Place("?")
+"""Where text is marked that has not recurred, or by a later turn, which lacks the opening message."""
 
-    def __init__(self) -> None:
-        self.openings = self.recurring_tokens = self.missed_tokens = 0
-        self._best = False, 0.0
-        self.drawn: tuple[Sizes, Layouts]
 
-    def add(self, sizes: Sizes, layouts: Layouts) -> None:
-        """The latest with about the most text that recurs is drawn."""
-        recurs = layouts.repaired.ends[layouts.repaired.deep]
-        # An opening that is not seen to have rivals would count both of them as shared.
-        if (layouts.has_rivals, recurs / 0.9) >= self._best:
-            self.drawn, self._best = (sizes, layouts), max(self._best, (layouts.has_rivals, recurs))
-        self.openings += 1
-        self.recurring_tokens += (tokens := sizes.tokens(recurs))
-        self.missed_tokens += max(0, sizes.usage.rules.cacheable(tokens) - (sizes.usage.read or 0))
+class _Sample(NamedTuple):
+    """One opening, with the weight and the tokens that recur in it, and those of them that it missed."""
+
+    sizes: Sizes
+    layouts: Layouts
+    weight: float
+    tokens: int
+    missed: int
 
 
 class Sketcher:
-    """Draws an opening of the kind that misses the most, and counts how many others it stands for."""
+    """Draws, for each TTL, an opening of the group that misses the most, and counts how many others it stands for."""
 
-    def __init__(self, ttl: int) -> None:
-        self._ttl = ttl
-        self._kinds: defaultdict[_Place | None, _Kind] = defaultdict(_Kind)
-        """None has those whose shared text, as it stands, is too short to cache."""
-        self._guessed = _Kind()
-        """Those that mark text which has not recurred, so that nothing shows where it ends.
-        Later turns are among them, since they lack the opening message and have no say in the rule."""
+    def __init__(self) -> None:
+        self._groups: dict[int, defaultdict[_Place | None, list[_Sample]]] = {ttl: defaultdict(list) for ttl in _TTLS}
+        """By where their shared breakpoint belongs. None has those whose shared text is too short to cache."""
 
     def add(self, sizes: Sizes, layouts: Layouts) -> None:
-        length, weight = layouts.marked(self._ttl)
-        if weight != layouts.as_sent.ends[length] or layouts.is_later_turn:
-            self._guessed.add(sizes, layouts)
-        else:
-            is_cached = sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0)
-            self._kinds[_place_after(length, sizes, layouts) if is_cached else None].add(sizes, layouts)
+        tokens = sizes.tokens(weight := layouts.repaired.ends[layouts.repaired.deep])
+        missed = max(0, sizes.usage.rules.cacheable(tokens) - (sizes.usage.read or 0))
+        sample, short, long = _Sample(sizes, layouts, weight, tokens, missed), *map(layouts.marked, _TTLS)
+        place = _place_of(*short, sizes, layouts)
+        self._groups[SHORT][place].append(sample)
+        self._groups[LONG][place if long == short else _place_of(*long, sizes, layouts)].append(sample)
 
-    def sketch(self) -> Sketch | None:
-        if not self._kinds:
-            return _sketch_of(*self._guessed.drawn, self._ttl) if self._guessed.openings else None
-        own, kind = max(self._kinds.items(), key=lambda pair: (pair[1].missed_tokens, pair[1].recurring_tokens))
-        counts = {place: one.openings for place, one in self._kinds.items() if place}
+    def sketch(self, ttl: int) -> Sketch | None:
+        groups = dict(self._groups[ttl])
+        guessed = groups.pop(_UNKNOWN, None)
+        if not groups:
+            return _sketch_of(*_typical(guessed), ttl) if guessed else None
+        sums = {
+            place: (sum(one.missed for one in own), sum(one.tokens for one in own)) for place, own in groups.items()
+        }
+        own = max(sums, key=sums.__getitem__)
+        counts = {place: len(samples) for place, samples in groups.items() if place}
         in_block = sum(count for place, count in counts.items() if own and place._replace(offset=own.offset) == own)
-        openings = kind.openings if own else 0, in_block, sum(counts.values())
-        return replace(_sketch_of(*kind.drawn, self._ttl), openings=openings, weight=1 + kind.recurring_tokens)
+        openings = counts[own] if own else 0, in_block, sum(counts.values())
+        return replace(_sketch_of(*_typical(groups[own]), ttl), openings=openings, weight=1 + sums[own][1])
+
+
+def _place_of(length: int, weight: float, sizes: Sizes, layouts: Layouts) -> _Place | None:
+    if weight != layouts.as_sent.ends[length] or layouts.is_later_turn:
+        return _UNKNOWN
+    return _place_after(length, sizes, layouts) if sizes.tokens(weight) >= (sizes.usage.rules.minimum or 0) else None
+
+
+def _typical(samples: Sequence[_Sample]) -> tuple[Sizes, Layouts]:
+    """The latest with about the most text that recurs. One that is not seen to have rivals counts both as shared."""
+    has_rivals, most = max((one.layouts.has_rivals, one.weight) for one in samples)
+    alike = (one for one in reversed(samples) if one.layouts.has_rivals == has_rivals and one.weight / 0.9 >= most)
+    return next(alike)[:2]
 
 
 def _place_after(length: int, sizes: Sizes, layouts: Layouts) -> _Place:

@@ -94,8 +94,7 @@ def _replay(sizes: Sizes, result: Result, fresh: Layouts | None, book: Book, mem
     parent, call = memory.tips.get(result.parent or ""), sizes.usage.call
     sizes.settle(memory)
     if fresh:
-        for sketcher in book.sketchers:
-            sketcher.add(sizes, fresh)
+        book.sketcher.add(sizes, fresh)
         book.kinds.add(fresh)
         opening = memory.add_opening(_as_if_unbroken(fresh.opening(), result, parent, memory))
     else:
