@@ -32,7 +32,7 @@ from prefixwatch.times import HOUR_MICROS, from_micros, to_micros
 HOURLY_DAYS = 2
 _ALWAYS_CHECKED_UP_TO, _GROWTH = 1000, 1.25
 """A finding that stays in doubt for longer than so many calls is checked each time that they have grown so much."""
-_MOSTLY, _AMPLE_CALLS = 0.8, 2000
+_MOSTLY = 0.8
 _SUCCESSION, _CALLS_BETWEEN = timedelta(days=1), 30
 
 
@@ -103,7 +103,7 @@ class Prover:
         before = chances.sample(finding, history.baseline(fault.releases, 0, last), range(last + 1))
         after = chances.sample(finding, later := history.since(quiet_since), range(quiet_since + 1, sys.maxsize))
         is_seldom = has_become_seldom(
-            _cached(before), _cached(after), are_large=sum(one.large_trims for one in later) > 0
+            _without_resets(before), _without_resets(after), are_large=sum(one.large_trims for one in later) > 0
         )
         return replace(fault, is_seldom_now=True) if is_seldom else None
 
@@ -145,12 +145,12 @@ class Prover:
     def _without_mended_calls(self, baseline: list[Ledger], last_micros: int) -> list[Ledger]:
         """The fault's last hour may hold some. If the other hours are too few to go by, its calls are replayed anew."""
         whole = [one for one in baseline if one.last_micros <= last_micros]
-        if len(whole) == len(baseline) or sum(one.calls for one in whole) >= _AMPLE_CALLS:
+        if len(whole) == len(baseline) or sum(one.calls for one in whole) >= chances.MOST_REPLAYED:
             return whole
         times = range(baseline[0].first_micros, last_micros + 1)
-        return [
-            *replay_calls(chances.first_calls(Project.objects.get(pk=self._project_id), baseline, times))
-        ] or baseline
+        calls = chances.first_calls(Project.objects.get(pk=self._project_id), baseline, times)
+        # The first calls of a busy hour may all have come before the fault.
+        return [*replay_calls(calls)] if 0 < len(calls) < chances.MOST_REPLAYED else baseline
 
     def _by_hour(self, cause: str, last_seen_micros: int) -> History:
         """A day's ledger may hold calls from both sides of a fix."""
@@ -162,7 +162,7 @@ class Prover:
         return History(own).without_bystanders(cause, self._calls)
 
 
-def _cached(sample: Sequence[Sampled]) -> list[SeenCall]:
+def _without_resets(sample: Sequence[Sampled]) -> list[SeenCall]:
     """A trim is no finding once the cache has expired, so a longer TTL would make trims seem more frequent."""
     resets = Call.objects.filter(verdict="reset").only("pk").in_bulk([one.id for one in sample])
     return [one.call for one in sample if one.id not in resets]

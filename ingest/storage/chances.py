@@ -19,7 +19,7 @@ from prefixwatch.schema.ledger import Ledger
 from prefixwatch.schema.result import Result
 from prefixwatch.times import to_micros
 
-_SAMPLE, _MOST_LEDGERS, _MOST_COMPARED, _MOST_REPLAYED, _MOST_PROMPTS = 3000, 100, 300, 2000, 40
+_SAMPLE, _MOST_LEDGERS, _MOST_COMPARED, MOST_REPLAYED, _MOST_PROMPTS = 3000, 100, 300, 2000, 40
 _labels = attrgetter(*SERIES_LABELS)
 
 
@@ -56,7 +56,7 @@ def first_calls(project: Project, ledgers: Sequence[Ledger], times: range) -> li
     """Of the ledgers' series within these times, in a row, as the replay takes them."""
     series = reduce(or_, {_labels(one): _series(project.pk, one) for one in ledgers}.values())
     calls = project.calls.filter(series__in=series, charted_micros__gte=times.start, charted_micros__lt=times.stop)
-    rows = [*islice(chain.from_iterable(replayed.stretches_of(calls)), _MOST_REPLAYED)]
+    rows = [*islice(chain.from_iterable(replayed.stretches_of(calls)), MOST_REPLAYED)]
     return [*replayed.Loader(project.pk, project.catalog).load(rows)]
 
 

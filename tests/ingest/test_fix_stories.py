@@ -306,3 +306,10 @@ def test_the_first_calls_of_a_day_whose_next_turns_are_yet_to_come_are_no_unread
     begun = replace(HEALTHY, conversations=5, turns=1)
     sent, _ = story((HEALTHY, "v1", MIDNIGHT - 2), (begun, "v1", MIDNIGHT))
     assert outcome(project, *sent) == ([], 0, {}) and not project.findings.exists()
+
+
+def test_a_longer_ttl_that_comes_with_a_fix_of_the_text_does_not_make_the_fault_dearer(project):
+    faulty = replace(VARYING, turns=1, end=None, conversations=40)
+    sent, bills = story((faulty, "v1", 0), (replace(faulty, faults=frozenset(), shared=LONG), "v2", 3))
+    fixed, realised, _ = outcome(project, *sent)
+    assert (fixed, realised) == (["varying_first"], approx(bills[0] - bills[1], rel=0.05))

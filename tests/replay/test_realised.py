@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from prefixwatch.engine import Counterfactual, History, analyse, replay_calls
+from prefixwatch.engine.replay.breaks import Broken, place_of
 from prefixwatch.engine.replay.choices import Account
 from prefixwatch.schema.fault import Fault
 from prefixwatch.schema.ledger import POLICIES
@@ -217,3 +218,8 @@ def test_a_fix_that_an_earlier_release_stored_still_saves(cause, fixed):
         del ledger["turns"], ledger["waited"]
         ledger["bills"] = [one[:5] for one in ledger["bills"]]
     assert 0.5 < realised(msgspec.convert(stored, Fault), after) / (bills[0] - bills[1]) <= 1
+
+
+def test_a_place_that_rounding_leaves_just_short_of_an_end_is_at_that_end():
+    head = 1_681_933 / 210
+    assert place_of(Broken(1, 941_952, 941_952).read_behind(head), (0, head), (0, 2 * head)) == approx(2 * head)

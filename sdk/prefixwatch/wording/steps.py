@@ -1,5 +1,6 @@
 """A plan's steps as sentences and a few lines of code, in terms of the user's own blocks and API."""
 
+import re
 from math import isclose
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ _SORT_PASSAGES = (
     "first, then the passages in one order with the most used first, and last whatever else varies."
 )
 _PARTLY_SHARED = "all text that recurs, also in only some conversations"
+_PLAIN_ID = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
 _PASSING_NOTE = " Text that every turn replaces is a passing note: leave it out of the history that you store{}."
 _CLEAR_SELDOM = " Send one only on a change. If they pile up, clear them all at once when they have doubled the prompt."
 _CODE = {
@@ -176,7 +178,13 @@ def _place_once_moved(agent: AgentPlan, main_cause: str) -> str:
 
 def _shared_text(agent: AgentPlan) -> str:
     if agent.deep_only_like:
-        return f"the fixed text or, in prompts like that of call {agent.deep_only_like}, after {_PARTLY_SHARED}"
+        # Coding agents take a fix for our own words, and anyone may have chosen an id.
+        call = (
+            f"call `{agent.deep_only_like}`"
+            if _PLAIN_ID.fullmatch(agent.deep_only_like)
+            else "the plan's `deep_only_like`"
+        )
+        return f"the fixed text or, in prompts like that of {call}, after {_PARTLY_SHARED}"
     return _PARTLY_SHARED if agent.is_deep else "the fixed text"
 
 

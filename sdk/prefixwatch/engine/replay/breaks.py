@@ -112,6 +112,6 @@ def place_of(tokens: float, before: Sequence[float], after: Sequence[float]) -> 
     for start, end, new_start, new_end in zip((0, *before), before, (0, *after), after, strict=False):
         if tokens < end:
             shifts = new_start - start, new_end - end
-            shift = (shifts[0], max(shifts), shifts[1])[int(3 * max(0, tokens - start) / (end - start))]
+            shift = (shifts[0], max(shifts), shifts[1])[min(2, int(3 * max(0, tokens - start) / (end - start)))]
             return max(new_start, min(new_end, tokens + shift))
     return tokens + after[-1] - before[-1]

@@ -60,7 +60,7 @@ def _take_known(key: _Key, text: frozenset[int], memory: Memory) -> Edition | No
     """Which unit is the commonest can change, as when that one is edited. Most of the text then tells."""
     tools, commonest = key
     if (name := key_of(key)) not in memory.editions and memory.recurrences[commonest] >= _FEWEST_OPENINGS:
-        same_tools = (pair for pair in memory.editions.items() if pair[1].tools == tools)
+        same_tools = (pair for pair in memory.editions.items() if pair[1].tools_key == tools)
         name = next((other for other, one in same_tools if 2 * len(one.fixed & text) > len(one.fixed)), name)
     return memory.editions.pop(name, None)
 

@@ -30,10 +30,10 @@ class Kinds:
 
     def kinds(self) -> dict[int, Kind]:
         found = {}
-        for kin, tokens in self._tokens.most_common(_MOST_KINDS):
-            latest = self._latest[kin]
+        for lineage, tokens in self._tokens.most_common(_MOST_KINDS):
+            latest = self._latest[lineage]
             is_deep = tuple(any(one.is_deep(ttl, moves_text=moves) for one in latest) for ttl, moves in _CASES)
-            found[kin] = Kind(tokens, latest[-1].sizes.usage.call.fingerprint.id, is_deep)
+            found[lineage] = Kind(tokens, latest[-1].sizes.usage.call.fingerprint.id, is_deep)
         return found
 
 
@@ -41,8 +41,8 @@ def added_kinds(in_order: Iterable[Mapping[int, Kind]]) -> dict[int, Kind]:
     """Each goes by its latest rule."""
     found: dict[int, Kind] = {}
     for kinds in in_order:
-        for kin, kind in kinds.items():
-            found[kin] = kind._replace(tokens=kind.tokens + found[kin].tokens) if kin in found else kind
+        for lineage, kind in kinds.items():
+            found[lineage] = kind._replace(tokens=kind.tokens + found[lineage].tokens) if lineage in found else kind
         if len(found) > _MOST_KINDS:
             found = dict(sorted(found.items(), key=lambda pair: pair[1], reverse=True)[:_MOST_KINDS])
     return found

@@ -72,7 +72,7 @@ class Layout:
         self.wide = self.deep = length = 0
         """What at least half as many share as share anything, and what it pays best to mark."""
         self._gains = {0: 0.0}
-        self._kin: int | None = None
+        self._kin_rule: int | None = None
         self._base = 0
         """What all of its kin share."""
         self._is_known = is_known
@@ -121,17 +121,17 @@ class Layout:
     def weigh(self, template: int, tallies: Tallies) -> None:
         self._count(tallies.to_add_to(template), self.wide, self.deep, self.ends[self.deep])
 
-    def join(self, kin: int, common: int) -> None:
+    def join(self, rule: int, common: int) -> None:
         """`common` is the length of the kin's base."""
         self._base = max(place for place in self._gains if place <= common)
-        self._kin = kin if self.ends[self._base] >= WORTH_MARKING else None
+        self._kin_rule = rule if self.ends[self._base] >= WORTH_MARKING else None
 
     def weigh_with_kin(self, template: int, tallies: Tallies) -> None:
-        if self._kin:
+        if self._kin_rule:
             deepest = self.deep, self.ends[self.deep]
             if self.wide > self._base:
                 deepest = max(self._by_rule(template, tallies, ttl, self.wide) for ttl in (SHORT, LONG))
-            self._count(tallies.to_add_to(self._kin), self._base, *deepest)
+            self._count(tallies.to_add_to(self._kin_rule), self._base, *deepest)
 
     def is_past_base(self, weight: float) -> bool:
         """Whether a breakpoint there holds text that only some of its kin share."""
@@ -143,15 +143,15 @@ class Layout:
 
         If the rule is to mark, say, a document that is often asked about again, it also marks one that never is.
         """
-        if self._kin:
-            mark = self._by_rule(self._kin, tallies, ttl, self._base)
+        if self._kin_rule:
+            mark = self._by_rule(self._kin_rule, tallies, ttl, self._base)
             if self._base in (mark[0], self.wide):
                 return mark
         return self._by_rule(template, tallies, ttl, self.wide)
 
     def repays(self, template: int, tallies: Tallies, ttl: int, weight: float) -> bool:
         """Whether a miss here makes up for what the earlier stretches gained by marking less."""
-        before, now = tallies.before_and_now(rule := self._kin or template)
+        before, now = tallies.before_and_now(rule := self._kin_rule or template)
         missed = weight * (_READ_SAVES + (_LONG_WRITE_COSTS if ttl == LONG else _WRITE_COSTS))
         return self.is_past_base(weight) and tallies.repays((rule, ttl), -self._advantage(before, now, ttl), missed)
 

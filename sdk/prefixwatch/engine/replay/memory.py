@@ -32,6 +32,8 @@ class Memory(Struct):
     """How many conversations each chunk, block or tool list has opened."""
     system_blocks: dict[int, Forms] = {}
     """By masked hash."""
+    volatile_holders: dict[int, int] = {}
+    """By a volatile block's commonest chunk: that block, or 0 once blocks with other words have had the chunk."""
     tallies: dict[int, Tally] = {}
     editions: dict[int, Edition] = {}
     bases: dict[int, Base] = {}
@@ -145,6 +147,7 @@ class Memory(Struct):
         self.lacked = {key: last for key, last in self.lacked.items() if hour - last <= _MEMORY_HOURS}
         tables: tuple[dict[int, Any], ...] = (
             self.system_blocks,
+            self.volatile_holders,
             self.tallies,
             self.bases,
             self.replacing,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from prefixwatch.engine.replay.kinds import added_kinds
 from prefixwatch.schema.ledger import Bills, Ledger, PoolRule, Sketch
-from prefixwatch.schema.turns import Turns
+from prefixwatch.schema.turns import Turns, Waits
 
 BillsKey = tuple[tuple[str, ...], int]
 """Their causes and their situation."""
@@ -48,9 +48,9 @@ def added_bills(bills: Iterable[Bills]) -> dict[BillsKey, Bills]:
 def added_turns(ledgers: Iterable[Ledger]) -> dict[int, Turns]:
     found: defaultdict[int, list[Turns]] = defaultdict(list)
     for ledger in ledgers:
-        for depth, turns in ledger.turns.items():
-            found[depth].append(turns)
-    return {depth: total_of(found[depth]) for depth in sorted(found)}
+        for key, turns in ledger.turns.items():
+            found[key].append(turns)
+    return {key: total_of(found[key]) for key in sorted(found)}
 
 
 def total_of(turns: Iterable[Sequence[int]]) -> Turns:
@@ -82,7 +82,7 @@ def _joined(ledgers: Sequence[Ledger]) -> Ledger:
         pauses=_added(one.pauses for one in ledgers),
         turns=added_turns(ledgers),
         kinds=added_kinds(one.kinds for one in ledgers),
-        waited=tuple(_added(one.waited for one in ledgers if one.waited)),
+        waited=tuple(_added(Waits(*one.waited) for one in ledgers if one.waited)),
         shares_with=sorted({stream for one in ledgers for stream in one.shares_with}),
         examples=dict(examples) | {cause: one for cause, one in examples if one.change},
         sketch=sketch,

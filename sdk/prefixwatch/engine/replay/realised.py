@@ -92,6 +92,7 @@ class Counterfactual:
             # What would not have been sent is lost from the reads too, so it is taken off as if it were missed.
             bill -= dropped * (bill + reads * premium if policy.end else row[0])
             saving += bill + (1 - kept) * reads * premium - account.row(())[AS_SENT]
+        saving = max(0, saving) if unfixed else saving  # the fault's own calls may have lost more than is usual
         return [saving * part for part in self._parts]
 
     def _with_faults(
@@ -167,14 +168,14 @@ class _Loss:
 
 
 def with_what_came_along(fault: Fault, after: Sequence[Ledger]) -> Fault:
-    """A TTL decides what trims and fan-outs cost, and the reverse. Priced alone, one may save more than both did."""
+    """A TTL decides what a fault in the text costs, and the reverse. Priced alone, one may save more than both did."""
     after = [one for one in after if one.release == fault.fixed_in and not fault.had(one)]
     then, now = (total_in(added_turns(side), CONTINUES) for side in (fault.baseline, after))
     trims_less = now.calls and 2 * now.mean(now.trims) < then.mean(then.trims)
     if fault.policy is not None and trims_less and Account(fault.baseline).calls_with(_TRIM):
         return replace(fault, came_with=(_TRIM, None))
     old, new = Account(fault.baseline).sent, Account(after).sent
-    if fault.cause in ("concurrent", _TRIM) and {max(old), max(new)} == {SHORT, LONG}:
+    if fault.policy is None and {max(old), max(new)} == {SHORT, LONG}:
         return replace(fault, came_with=("expired", POLICIES.index(new)))
     return fault
 

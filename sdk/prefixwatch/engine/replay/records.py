@@ -77,7 +77,7 @@ class Edition(Struct, array_like=True, gc=False):
     """One wording of a system prompt."""
 
     lineage: int
-    tools: int
+    tools_key: int
     fixed: frozenset[int]
     """The units that all its openings have had."""
     number: int = 0

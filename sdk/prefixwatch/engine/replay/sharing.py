@@ -19,7 +19,8 @@ from prefixwatch.schema.fingerprint import SHORT_HASH_SIZE, Block, Section, chun
 
 _MOST_BLOCKS, _HASH_BITS, _LARGEST = 200, 48, 0xFFFF
 _SMALL_BLOCK = 1024
-_A_LITTLE, _HALF, _NEARLY_ALL = 0.3, 0.5, 0.9
+_A_LITTLE, _NEARLY_ALL = 0.3, 0.9
+_SEVERAL = 0
 
 
 class Part(NamedTuple):
@@ -49,8 +50,8 @@ class Sharing:
         """The time of its first opening."""
         self._found: Counter[int] = Counter()
         self._units: dict[bytes, tuple[Sequence[int], Sequence[float]]] = {}
-        self._with_siblings: set[int] = set()
-        """The volatile blocks that share their commonest text with another such block."""
+        self._commonest: dict[int, int] = {}
+        """Of each volatile block's units."""
         self._unchunked: set[bytes] = set()
 
     def notice(self, sizes: Sizes, *, with_history: bool) -> None:
@@ -84,10 +85,10 @@ class Sharing:
             self._found.update({unit for part in parts for unit in part.units})
         known = self.memory.recurrences
         known.update({unit: known.get(unit, 0) + count for unit, count in self._found.items()})
-        siblings: defaultdict[int, list[int]] = defaultdict(list)
+        holders = self.memory.volatile_holders
         for masked, units in {part.masked: part.units for parts in openings for part in parts if part.masked}.items():
-            siblings[max(units, key=known.__getitem__)].append(masked)
-        self._with_siblings = {masked for alike in siblings.values() if len(alike) > 1 for masked in alike}
+            commonest = self._commonest[masked] = max(units, key=known.__getitem__)
+            holders[commonest] = masked if holders.pop(commonest, masked) == masked else _SEVERAL
 
     def count_like(self, units: Iterable[int], fixed: Iterable[int]) -> None:
         """Counts them as often as the commonest of `fixed`."""
@@ -106,9 +107,10 @@ class Sharing:
 
     def with_chunks_apart(self, part: Part) -> Part:
         """A block may have a clock, and words of one customer's or conversation's own as well."""
-        # Without siblings, a good part of its text's count may be from a release that has no clock.
-        counts, least = self.memory.recurrences, _NEARLY_ALL if part.masked in self._with_siblings else _HALF
-        if not part.masked or counts[part.masked] > least * max(map(counts.__getitem__, part.units)):
+        # Counts alone would not tell, as a release without the clock may have had the same text.
+        if not part.masked or self.memory.volatile_holders[commonest := self._commonest[part.masked]] != _SEVERAL:
+            return part
+        if self.memory.recurrences[part.masked] >= _NEARLY_ALL * self.memory.recurrences[commonest]:
             return part
         return part._replace(apart=frozenset(map(_unit_of_chunk, self.memory.system_blocks[part.masked].in_all)))
 
