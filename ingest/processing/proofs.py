@@ -139,18 +139,24 @@ class Prover:
             return None
         in_place = has_had_its_chances(before, [one.call for one in after if one.release in releases], scale)
         portion = _portion(finding, baseline)
-        baseline = self._without_mended_calls(baseline, last) if in_place else baseline
-        return history.fault(finding.cause, baseline, last, in_place=in_place, portion=portion)
+        baseline, saves_from = self._without_mended_calls(baseline, first, last) if in_place else (baseline, 0)
+        fault = history.fault(finding.cause, baseline, last, in_place=in_place, portion=portion)
+        return fault.not_fixed_before(saves_from)
 
-    def _without_mended_calls(self, baseline: list[Ledger], last_micros: int) -> list[Ledger]:
-        """The fault's last hour may hold some. If the other hours are too few to go by, its calls are replayed anew."""
-        whole = [one for one in baseline if one.last_micros <= last_micros]
+    def _without_mended_calls(self, baseline: list[Ledger], first: int, last: int) -> tuple[list[Ledger], int]:
+        """The fault's last hour may hold some. If the other hours are too few to go by, its calls are replayed anew.
+
+        Also gives when the saving may begin. Calls that came before the fault in a busy hour must not count as mended.
+        """
+        whole = [one for one in baseline if one.last_micros <= last]
         if len(whole) == len(baseline) or sum(one.calls for one in whole) >= chances.MOST_REPLAYED:
-            return whole
-        times = range(baseline[0].first_micros, last_micros + 1)
-        calls = chances.first_calls(Project.objects.get(pk=self._project_id), baseline, times)
-        # The first calls of a busy hour may all have come before the fault.
-        return [*replay_calls(calls)] if 0 < len(calls) < chances.MOST_REPLAYED else baseline
+            return whole, 0
+        project, start, saves_from = Project.objects.get(pk=self._project_id), baseline[0].first_micros, 0
+        calls = chances.first_calls(project, baseline, range(start, last + 1))
+        if len(calls) == chances.MOST_REPLAYED:
+            calls = chances.first_calls(project, baseline, range(max(start, first), last + 1))
+            saves_from = max(one.last_micros for one in baseline) + 1
+        return [*replay_calls(calls)] or baseline, saves_from
 
     def _by_hour(self, cause: str, last_seen_micros: int) -> History:
         """A day's ledger may hold calls from both sides of a fix."""

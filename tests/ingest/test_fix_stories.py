@@ -7,6 +7,7 @@ from pytest import approx
 
 from ingest import queries
 from ingest.queries import Scope
+from ingest.storage import chances
 from tests.replay.reference import LONG, plan_of, prose
 from tests.support.fixes import BEGINS, HEALTHY, with_faults
 from tests.support.store import store
@@ -313,3 +314,17 @@ def test_a_longer_ttl_that_comes_with_a_fix_of_the_text_does_not_make_the_fault_
     sent, bills = story((faulty, "v1", 0), (replace(faulty, faults=frozenset(), shared=LONG), "v2", 3))
     fixed, realised, _ = outcome(project, *sent)
     assert (fixed, realised) == (["varying_first"], approx(bills[0] - bills[1], rel=0.05))
+
+
+def test_a_fault_that_comes_and_goes_within_a_busy_hour_saves_from_the_next(project, monkeypatch):
+    monkeypatch.setattr(chances, "MOST_REPLAYED", 100)
+    before, brief = (
+        replace(QUESTIONS, seed=0, conversations=120, apart=5),
+        {"conversations": 15, "pause": 5, "apart": 3},
+    )
+    faulty, mended = replace(CLOCK, **brief), replace(HEALTHY, **brief)
+    later = replace(mended, conversations=40)
+    sent, bills = story((before, "", 0), (faulty, "", 0.4), (mended, "", 0.5), (later, "", 2))
+    _, [with_fault] = story((replace(faulty, conversations=40), "", 2))
+    fixed, realised, _ = outcome(project, [one for part in sent for one in part])
+    assert (fixed, realised) == (["system.volatile"], approx(with_fault - bills[3], rel=0.1))
