@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import inspect
+import re
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
@@ -94,6 +95,18 @@ def test_each_langgraph_node_is_an_agent(provider, collector):
 
     in_graph = ["planner", "writer/draft", "unnamed", "forecaster", "default"]
     assert labelled(collector) == [*((agent, "talk") for agent in in_graph), ("default", "")]
+
+
+def test_a_frameworks_thread_id_that_tells_how_to_reach_a_user_is_hashed_unless_it_is_given(collector, provider):
+    agent = sdks.langchain_agent(provider.url, "bot", tools=())
+    for thread in ("user@example.com", "user@example.com", "whatsapp:+15550100123", "ticket-15550100123"):
+        agent.invoke({"messages": [sdks.USER]}, {"configurable": {"thread_id": thread}})
+    with prefixwatch.labels(conversation="user@example.com"):
+        agent.invoke({"messages": [sdks.USER]})
+
+    mail, again, phone, *plain = (conversation for _, conversation in labelled(collector))
+    assert mail == again != phone and all(re.fullmatch("#[0-9a-f]{16}", one) for one in (mail, phone))
+    assert plain == ["ticket-15550100123", "user@example.com"]
 
 
 @pytest.mark.parametrize(

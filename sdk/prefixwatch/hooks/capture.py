@@ -30,6 +30,7 @@ class Audience(NamedTuple):
     attached: tuple[Listener, ...] = ()
     """Those who hear of the calls of attached clients."""
     defaults: Labels = Labels()
+    hash_key: bytes = b""
     prepare: Callable[[], None] | None = None
     """Called as each call begins."""
 
@@ -135,9 +136,8 @@ def begin(
         micros = time.time_ns() // 1000
         # Not a fresh random id: asking for one releases the GIL, and getting it back can take milliseconds.
         call_id = f"{micros:x}-{_INSTANCE}{os.getpid():x}-{next(_numbers):x}"
-        call = CapturedCall(
-            call_id, micros, address, body, current_labels(audience.defaults), current_trace_id(), unread
-        )
+        labels = current_labels(audience.defaults, audience.hash_key)
+        call = CapturedCall(call_id, micros, address, body, labels, current_trace_id(), unread)
         if not unread and (note := on_copy.get()):
             note(call)
         return Capture(call, listeners)

@@ -4,20 +4,21 @@ import sys
 
 from prefixwatch.hooks import langchain, openai_agents, pydantic_ai, strands
 from prefixwatch.hooks.faults import Contained
-from prefixwatch.hooks.labels import Labels, given_over
+from prefixwatch.hooks.labels import Labels, given_over, without_contact
 
 _reading_framework = Contained("read an agent framework's labels")
 _reading_trace = Contained("read the OpenTelemetry trace id")
 
 
-def current_labels(defaults: Labels) -> Labels:
+def current_labels(defaults: Labels, hash_key: bytes) -> Labels:
     """A `labels` block outranks a framework, which outranks the defaults given to `init`."""
     with _reading_framework:
         # The first three speak only while their own model is being called, so they are the innermost.
         if known := pydantic_ai.current() or openai_agents.current() or strands.current() or langchain.current():
             # pydantic-ai names an unnamed agent after its variable, usually `agent`, as is a LangGraph's only node.
-            unnamed = known.agent == "agent" and defaults.agent
-            defaults = (known._replace(agent="") if unnamed else known).over(defaults)
+            agent = "" if known.agent == "agent" and defaults.agent else known.agent
+            conversation = without_contact(known.conversation, hash_key)
+            defaults = known._replace(agent=agent, conversation=conversation).over(defaults)
     return given_over(defaults)
 
 

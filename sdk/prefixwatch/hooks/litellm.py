@@ -1,6 +1,5 @@
 """What a LiteLLM proxy knows of a request: whose it is, and the Messages calls that its Rust engine sends unseen."""
 
-import hashlib
 import os
 import re
 from typing import Any
@@ -8,8 +7,7 @@ from typing import Any
 import msgspec
 
 from prefixwatch.hooks import capture
-from prefixwatch.hooks.labels import Labels, as_label, as_tags
-from prefixwatch.schema.fingerprint import HASH_SIZE
+from prefixwatch.hooks.labels import Labels, as_label, as_tags, hashed, without_contact
 from prefixwatch.schema.identity import CLAUDE_CODE
 from prefixwatch.wire.values import Json, as_dict, as_text, dicts
 
@@ -23,7 +21,8 @@ def labels_of(key: Any, data: Json, hash_key: bytes) -> Labels:
     end_user = _end_user(as_label(key.end_user_id), hash_key)
     tags = {"team": key.team_alias or key.team_id, "key_alias": key.key_alias, "end_user": end_user}
     framework = CLAUDE_CODE if _is_from_claude_code(data) else ""
-    return Labels(_conversation(data), as_label(key.key_alias), tags=as_tags(tags), framework=framework)
+    conversation = without_contact(_conversation(data), hash_key)
+    return Labels(conversation, as_label(key.key_alias), tags=as_tags(tags), framework=framework)
 
 
 def _end_user(given: str, hash_key: bytes) -> str:
@@ -32,8 +31,7 @@ def _end_user(given: str, hash_key: bytes) -> str:
         return ""
     if os.environ.get("PREFIXWATCH_END_USER", "").strip().lower() == "clear":
         return given
-    keyed = hashlib.blake2b(given.encode(errors="replace"), key=hash_key, digest_size=HASH_SIZE, person=b"end user")
-    return f"#{keyed.hexdigest()}"
+    return hashed(given, hash_key)
 
 
 def _is_from_claude_code(data: Json) -> bool:

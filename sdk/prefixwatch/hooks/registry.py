@@ -74,9 +74,9 @@ def listening(listener: Listener) -> Iterator[None]:
         disconnect(listener)
 
 
-def configure(defaults: Labels, prepare: Callable[[], None] | None) -> None:
+def configure(defaults: Labels, hash_key: bytes, prepare: Callable[[], None] | None) -> None:
     with _wiring:
-        capture.audience = capture.audience._replace(defaults=defaults, prepare=prepare)
+        capture.audience = capture.audience._replace(defaults=defaults, hash_key=hash_key, prepare=prepare)
 
 
 def _rewire() -> None:

@@ -54,7 +54,7 @@ def start(address: str, text: str, defaults: Labels, *, patch: bool) -> None:
         return
     if _destination is None or _destination.settings != settings:
         _switch_to(_Destination(*settings))
-    registry.configure(defaults, _prepare)
+    registry.configure(defaults, hash_key(), _prepare)
     registry.connect(_submit, everywhere=patch)
 
 
@@ -67,7 +67,7 @@ def flush(timeout: float) -> bool:
 
 def stop() -> None:
     registry.disconnect(_submit)
-    registry.configure(Labels(), None)
+    registry.configure(Labels(), b"", None)
     _switch_to(None)
 
 
