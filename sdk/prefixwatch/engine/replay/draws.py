@@ -60,7 +60,7 @@ class Draw:
                 is_leading = False
             elif (length >= shortest and (is_peak or length >= FEWEST_CHUNKS)) or stops.issuperset((start, stop)):
                 edge = 0 if start in stops else ends[start] - ends[before]
-                weight = ends[stop] - ends[start] + (edge if edge <= _EDGES else HIDDEN_AT_EDGE)
+                weight = ends[stop] - ends[start] + min(edge, _EDGES)
                 hidden = 0 if stop in stops else HIDDEN_AT_EDGE
                 self.passages.append(Passage(count, units[stop - 1], weight, units[start:stop], hidden))
                 is_leading, before = False, stop

@@ -14,7 +14,7 @@ from prefixwatch.engine.replay.records import Edition
 from prefixwatch.engine.replay.sharing import Part, Sharing, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
 
-_FEWEST_OPENINGS = 8
+_FEWEST_OPENINGS, _HOURS_IN_ONE_PLACE = 5, 12
 _Key = tuple[int, int]
 """A prompt's model and tools, and its commonest unit."""
 
@@ -66,35 +66,43 @@ def _take_known(key: _Key, text: frozenset[int], memory: Memory) -> Edition | No
 
 
 def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> Iterator[int]:
-    """Gives each one's number, and brings `edition` up to date. Text that changes more than hourly does vary."""
+    """Gives each one's number, and brings `edition` up to date."""
     hour = sharing.memory.hour
     for place, prompt in enumerate(prompts):
-        if lost := edition.fixed - prompt.text:
+        lost = edition.fixed - prompt.text
+        if lost and _may_be_edit(lost, edition, hour) and (new := _replacement(lost, prompts, place, sharing)):
+            after = prompts[place:]
+            # In only a few openings, much new text may as well be one customer's.
+            is_fixed = len(after) >= _FEWEST_OPENINGS or _size(new) < WORTH_MARKING
+            clock = clocks if len(clocks := _masked(after)) == 1 else ()
+            sharing.count_like(lost.union(clock, new if is_fixed else ()), prompt.text)
+            edition.fixed, edition.new, edition.hour, edition.openings = prompt.text, new, hour, 0
+            edition.number += 1
+        elif lost:
             edition.fixed -= lost
-            is_small = sum(map(bytes_of, lost)) < sum(map(bytes_of, edition.fixed))
-            if is_small and edition.openings >= _FEWEST_OPENINGS and edition.hour != hour:
-                since = [one.text for one in prompts[place:]]
-                if all(map(lost.isdisjoint, since)) and not _is_clock(prompts[:place], prompts[place:], sharing):
-                    kept = frozenset.intersection(*since)
-                    clocks = _masked(prompts[place:])
-                    new = _new_words(kept, len(since), sharing) | (clocks if len(clocks) == 1 else set())
-                    sharing.count_like(lost | new, kept)
-                    edition.fixed, edition.hour, edition.openings = prompt.text, hour, 0
-                    edition.number += 1
         edition.openings += 1
         yield edition.number
 
 
-def _new_words(kept: frozenset[int], openings: int, sharing: Sharing) -> set[int]:
-    """Of what all the openings since an edit have. In only a few, much new text may as well be one customer's."""
-    new = {unit for unit in kept if sharing.memory.recurrences[unit] <= openings}
-    return new if 2 * openings >= _FEWEST_OPENINGS or sum(map(bytes_of, new)) < WORTH_MARKING else set()
+def _may_be_edit(lost: frozenset[int], edition: Edition, hour: int) -> bool:
+    """Text does vary if it changes more than hourly, or in one place twice a day."""
+    hours = 1 if lost.isdisjoint(edition.new) else _HOURS_IN_ONE_PLACE
+    is_small = _size(lost) < max(WORTH_MARKING, _size(edition.fixed - lost))
+    return is_small and edition.openings >= _FEWEST_OPENINGS and hour >= edition.hour + hours
 
 
-def _is_clock(before: Sequence[_Prompt], after: Sequence[_Prompt], sharing: Sharing) -> bool:
-    """Whether a block with volatile values is the same on both sides but for those."""
-    later = _masked(after)
-    return not later.isdisjoint(_masked(before)) or any(map(sharing.is_known, later))
+def _replacement(lost: frozenset[int], prompts: Sequence[_Prompt], place: int, sharing: Sharing) -> frozenset[int]:
+    """The new units that all have from this place on. None if the old ones come back, or only a clock has changed."""
+    after, later = prompts[place:], _masked(prompts[place:])
+    is_clock = not later.isdisjoint(_masked(prompts[:place])) or any(map(sharing.is_known, later))
+    if is_clock or not all(lost.isdisjoint(one.text) for one in after):
+        return frozenset()
+    kept = frozenset.intersection(*(one.text for one in after))
+    return frozenset(unit for unit in kept if sharing.memory.recurrences[unit] <= len(after))
+
+
+def _size(units: frozenset[int]) -> int:
+    return sum(map(bytes_of, units))
 
 
 def _masked(prompts: Sequence[_Prompt]) -> set[int]:

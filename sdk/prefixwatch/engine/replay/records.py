@@ -84,6 +84,8 @@ class Edition(Struct, array_like=True, gc=False):
     hour: int = 0
     """In which an edit began it."""
     openings: int = 0
+    new: frozenset[int] = frozenset()
+    """The units that this edit brought."""
 
 
 class Base(Struct, array_like=True, gc=False):
