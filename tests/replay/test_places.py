@@ -62,6 +62,13 @@ def test_once_text_has_moved_the_breakpoint_goes_behind_customers_text_that_pays
     assert (PARTLY_SHARED in words, error) == (True, approx(0, abs=0.03))
 
 
+def test_a_clock_that_moves_alone_leaves_the_breakpoint_behind_other_text_that_varies():
+    both = Customers(faults=frozenset({"varying_first", "system.volatile"}), clock_seconds=1)
+    [agent] = (plan := plan_of(send(both)[0])).agents
+    assert agent.is_deep and any(step.cause == "varying_first" for step in plan.steps)
+    assert not plan_of(send(both)[0], excluded=[("", "", "anthropic", "varying_first")]).agents[0].is_deep
+
+
 def test_an_hourly_clock_in_a_customers_block_is_no_edit_and_leaves_that_text_warm():
     hourly = Customers(faults=frozenset({"system.volatile"}), clock_seconds=3600, apart=200, is_one_block=True)
     words, error = followed(hourly)

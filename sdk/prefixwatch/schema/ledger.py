@@ -112,7 +112,7 @@ class Kind(NamedTuple):
     tokens: int
     call: str
     is_deep: tuple[bool, ...]
-    """As a sketch has it: with the short TTL as the text stands and once it is moved, then with the long one."""
+    """As a sketch has it: for each TTL, with each set of the repairs that move text."""
 
 
 class Example(Struct, frozen=True, gc=False):

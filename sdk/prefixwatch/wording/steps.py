@@ -78,7 +78,7 @@ def fidelity_sentence(plan: Plan) -> str:
 def _worded(step: Step, plan: Plan) -> Step:
     cause, change, agent = step.cause, step.example and step.example.change, agent_of(step, plan)
     moved = [one.cause for one in plan.steps if one.cause in TEXT_CAUSES and agent_of(one, plan) is agent]
-    place = _place_once_moved(agent, moved[0]) if moved else _shared_place(agent)
+    place = _place_once_moved(agent, moved) if moved else _shared_place(agent)
     pool = agent.sketch and agent.sketch.pool
     if depth := (pool.repaired_depth if moved else pool.depth) if pool else 0:
         drawn = f"{depth} passages or examples" if depth > 1 else "passage or example"
@@ -167,9 +167,12 @@ def _shared_place(agent: AgentPlan) -> str:
     return f"after each kind of prompt's own fixed text, which ends in {block} in only some of them"
 
 
-def _place_once_moved(agent: AgentPlan, main_cause: str) -> str:
+def _place_once_moved(agent: AgentPlan, causes: list[str]) -> str:
     """The shared breakpoint's, once the plan has moved some text."""
-    if not ((sketch := agent.sketch) and sketch.fixed_end) or agent.deep_only_like or main_cause == "varying_first":
+    sketch = agent.sketch
+    if sketch and not sketch.fixed_end and "varying_first" not in causes:  # other text that varies stays ahead
+        return _shared_place(agent)
+    if not (sketch and sketch.fixed_end) or agent.deep_only_like or causes[0] == "varying_first":
         return f"after {_shared_text(agent)}"
     path, offset, place = sketch.fixed_end
     where = "within" if offset else "at the end of"

@@ -48,7 +48,10 @@ class Account:
             return 0
         tokens = sum(one.replayed_tokens for one in self._ledgers)
         premium = sum(one.premiums[0] for one in self._ledgers) / (tokens or 1)
-        return (self.calls_with("") - self.calls_with("system.volatile")) * _VALUE_TOKENS * premium
+        others = (one for one in self.bills.values() if "system.volatile" not in one.causes)
+        # A call on a cold cache pays for it in any case. One that reads half of its input is surely warm.
+        warm = sum(one.calls * min(1, 2 * one.rows[-1][-2] / (one.rows[-1][-1] or 1)) for one in others)
+        return warm * _VALUE_TOKENS * premium
 
     @property
     def causes(self) -> set[str]:

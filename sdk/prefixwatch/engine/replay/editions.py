@@ -15,6 +15,8 @@ from prefixwatch.engine.replay.sharing import Part, Sharing, bytes_of
 from prefixwatch.engine.replay.sizes import Sizes
 
 _FEWEST_OPENINGS, _HOURS_IN_ONE_PLACE = 5, 12
+_FEWEST_IN_ALL = 10
+"""On both sides of an edit. Fixed text that is cut in two ways may fall so in fewer by chance."""
 _Key = tuple[int, int]
 """A prompt's model and tools, and its commonest unit."""
 
@@ -69,8 +71,13 @@ def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> I
     """Gives each one's number, and brings `edition` up to date."""
     hour = sharing.memory.hour
     for place, prompt in enumerate(prompts):
-        lost = edition.fixed - prompt.text
-        if lost and _may_be_edit(lost, edition, hour) and (new := _replacement(lost, prompts, place, sharing)):
+        lost, is_no_chance = edition.fixed - prompt.text, edition.openings + len(prompts) - place >= _FEWEST_IN_ALL
+        if (
+            lost
+            and is_no_chance
+            and _may_be_edit(lost, edition, hour)
+            and (new := _replacement(lost, prompts, place, sharing))
+        ):
             after = prompts[place:]
             # In only a few openings, much new text may as well be one customer's.
             is_fixed = len(after) >= _FEWEST_OPENINGS or _size(new) < WORTH_MARKING

@@ -5,14 +5,17 @@ Such a breakpoint is *deep*. A step must say so, as the other place can raise th
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
+from itertools import combinations, product
 
 from prefixwatch.engine.replay.openings import Layouts
+from prefixwatch.schema.causes import TEXT_CAUSES
 from prefixwatch.schema.identity import id_of
 from prefixwatch.schema.ledger import LONG, SHORT, Kind
 
 _MOST_KINDS, _LATEST_OPENINGS = 20, 6
 _A_FEW = 0.1
-_CASES = [(ttl, moves_text) for ttl in (SHORT, LONG) for moves_text in (False, True)]
+_REPAIRS = [frozenset(some) for count in range(len(TEXT_CAUSES) + 1) for some in combinations(TEXT_CAUSES, count)]
+_CASES = [*product((SHORT, LONG), _REPAIRS)]
 """In the order of `Kind.is_deep`."""
 
 
@@ -32,7 +35,7 @@ class Kinds:
         found = {}
         for lineage, tokens in self._tokens.most_common(_MOST_KINDS):
             latest = self._latest[lineage]
-            is_deep = tuple(any(one.is_deep(ttl, moves_text=moves) for one in latest) for ttl, moves in _CASES)
+            is_deep = tuple(any(one.is_deep(*case) for one in latest) for case in _CASES)
             found[lineage] = Kind(tokens, latest[-1].sizes.usage.call.fingerprint.id, is_deep)
         return found
 
@@ -48,9 +51,9 @@ def added_kinds(in_order: Iterable[Mapping[int, Kind]]) -> dict[int, Kind]:
     return found
 
 
-def deep_in(kinds: Iterable[Kind], ttl: int, *, moves_text: bool) -> tuple[bool, str | None]:
+def deep_in(kinds: Iterable[Kind], ttl: int, repairs: frozenset[str]) -> tuple[bool, str | None]:
     """Whether it is deep in more than a few. Unless that is nearly all, also the id of a call in which it is."""
-    case, every = _CASES.index((max(ttl, SHORT), moves_text)), [*kinds]
+    case, every = _CASES.index((max(ttl, SHORT), repairs.intersection(TEXT_CAUSES))), [*kinds]
     deep = [kind for kind in every if kind.is_deep[case]]
     share = sum(kind.tokens for kind in deep) / (sum(kind.tokens for kind in every) or 1)
     return share > _A_FEW, id_of(max(deep).call) if _A_FEW < share < 1 - _A_FEW else None

@@ -8,7 +8,7 @@ what most share, such as a main customer's block. Its rule says whether to go pa
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
 from itertools import accumulate, groupby, takewhile
 from operator import itemgetter
@@ -148,14 +148,17 @@ class Layouts:
             return self.pooled.shared_units(ttl)
         return self._shared_within(self._moved(ttl)[0])
 
-    def is_deep(self, ttl: int, *, moves_text: bool) -> bool:
-        """A pool's rule says for itself where the breakpoint goes."""
+    def is_deep(self, ttl: int, repairs: Set[str] = frozenset()) -> bool:
+        """Its text moves only with all the repairs that it takes. A pool's rule says for itself where to mark."""
         if self.pooled:
             return False
-        if moves_text and self.repaired.is_past_base(self._moved(ttl)[1]):
-            return True
-        is_moved = moves_text and self._moves_text(self.shared_units(ttl))
-        return not is_moved and self.as_sent.is_past_base(self._unmoved(ttl)[1])
+        length, weight = self._moved(ttl)
+        if repairs >= set(self._causes(length, shared := self._shared_within(length))):
+            if self.repaired.is_past_base(weight):
+                return True
+            if self._moves_text(shared):
+                return False
+        return self.as_sent.is_past_base(self._unmoved(ttl)[1])
 
     def _unmoved(self, ttl: int) -> _Mark:
         return self.as_sent.choose(self._template, self._tallies, ttl)
@@ -176,10 +179,12 @@ class Layouts:
             is_shared = bytes(map(shared.__contains__, part.units))
             edges = is_shared.count(b"\0\1") + is_shared.count(b"\1\0")
             weight += 0 if part.masked in shared else HIDDEN_AT_EDGE * edges
-        causes = ["system.volatile"] if shared & self._volatile else []
-        if not causes or length > len(shared) or self._is_reordered(shared):
-            causes.append("varying_first")
-        return replace(cut, weight=weight, causes=tuple(causes), moves_text=self._moves_text(shared))
+        return replace(cut, weight=weight, causes=self._causes(length, shared), moves_text=self._moves_text(shared))
+
+    def _causes(self, length: int, shared: set[int]) -> tuple[str, ...]:
+        if shared.isdisjoint(self._volatile):
+            return ("varying_first",)
+        return ("system.volatile", *("varying_first",) * (length > len(shared) or self._is_reordered(shared)))
 
     def _is_reordered(self, shared: set[int]) -> bool:
         return not shared.issuperset(self._in_place[: len(shared)])

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from prefixwatch.engine.replay.choices import Account, Choice, choose
 from prefixwatch.engine.replay.kinds import added_kinds, deep_in
 from prefixwatch.engine.replay.merging import merged
-from prefixwatch.schema.causes import CAUSES, TEXT_CAUSES
+from prefixwatch.schema.causes import CAUSES
 from prefixwatch.schema.ledger import AS_SENT, LONG, NONE, PAUSE_LIMITS, POLICIES, Ledger, Policy
 from prefixwatch.schema.plan import AgentPlan, Breakpoints, Plan, Step, WhatIf
 from prefixwatch.times import DAY_MICROS
@@ -282,8 +282,8 @@ class _Group:
         advised = account.sent if choice.policy == AS_SENT else POLICIES[choice.policy]
         sketch = main.long_sketch if main.long_sketch and advised.shared == LONG else main.sketch
         notes = sum(one.passing_notes + one.system_notes * ("system.edited" in choice.repairs) for one in ledgers)
-        kinds, moves_text = added_kinds(one.kinds for one in ledgers), not choice.repairs.isdisjoint(TEXT_CAUSES)
-        is_deep, deep_only_like = deep_in(kinds.values(), advised.shared, moves_text=moves_text)
+        kinds = added_kinds(one.kinds for one in ledgers)
+        is_deep, deep_only_like = deep_in(kinds.values(), advised.shared, choice.repairs)
         pauses = map(sum, zip(*(ledger.pauses for ledger in ledgers), strict=True))
         return AgentPlan(
             **agent._asdict(),

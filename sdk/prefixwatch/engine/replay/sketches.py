@@ -112,7 +112,7 @@ def _sketch_of(sizes: Sizes, layouts: Layouts, ttl: int) -> Sketch:
         segments.append(Segment(sent.history_path, "history", len(sent.history), "varying", rest, 0, 0))
     breakpoints = tuple((sizes.tokens_before(point), ttl or 0) for point, ttl in usage.entries)
     length, fixed_end = layouts.marked(ttl)[0], _fixed_end(shared, sizes, layouts)
-    place, is_deep = _place_after(length, sizes, layouts), layouts.is_deep(ttl, moves_text=False)
+    place, is_deep = _place_after(length, sizes, layouts), layouts.is_deep(ttl)
     pool = layouts.pooled.rules[ttl] if layouts.pooled else None
     return Sketch(
         sent.id, tuple(segments), breakpoints, *place, kin=layouts.kin, fixed_end=fixed_end, pool=pool, is_deep=is_deep
