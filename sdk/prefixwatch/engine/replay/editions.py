@@ -80,9 +80,8 @@ def _follow(edition: Edition, prompts: Sequence[_Prompt], sharing: Sharing) -> I
         ):
             after = prompts[place:]
             # In only a few openings, much new text may as well be one customer's.
-            is_fixed = len(after) >= _FEWEST_OPENINGS or _size(new) < WORTH_MARKING
-            clock = clocks if len(clocks := _masked(after)) == 1 else ()
-            sharing.count_like(lost.union(clock, new if is_fixed else ()), prompt.text)
+            is_fixed = len(after) >= _FEWEST_OPENINGS or _size(new & prompt.text) < WORTH_MARKING
+            sharing.count_like(lost | new if is_fixed else lost, prompt.text)
             edition.fixed, edition.new, edition.hour, edition.openings = prompt.text, new, hour, 0
             edition.number += 1
         elif lost:
@@ -105,7 +104,8 @@ def _replacement(lost: frozenset[int], prompts: Sequence[_Prompt], place: int, s
     if is_clock or not all(lost.isdisjoint(one.text) for one in after):
         return frozenset()
     kept = frozenset.intersection(*(one.text for one in after))
-    return frozenset(unit for unit in kept if sharing.memory.recurrences[unit] <= len(after))
+    new = frozenset(unit for unit in kept if sharing.memory.recurrences[unit] <= len(after))
+    return new | later if len(later) == 1 else new
 
 
 def _size(units: frozenset[int]) -> int:
