@@ -110,12 +110,7 @@ class Bill:
     def _held_back(self, costs: Sequence[float], reads: Sequence[int], as_sent: float) -> list[float]:
         """Its row while the obstacle stays. No policy gains anything, but one may give up what it did read."""
         read, own, share = self.read, self.place, self.read / (self.predicted or 1)
-        # What it missed it writes again, which a longer TTL makes dearer.
-        surcharge = max(0, self.predicted - read) * (self._writes[1] - self._writes[0]) * (LONG not in self.sent)
-        dearer = [
-            as_sent + share * max(0, cost - costs[own]) + surcharge * (LONG in policy)
-            for cost, policy in zip(costs, self.tariff[0], strict=True)
-        ]
+        dearer = [as_sent + share * max(0, cost - costs[own]) for cost in costs]
         return [*dearer, as_sent, *(min(read, one) for one in reads), read, self.reach.prompt.usage.total]
 
     def _stays_out_of_place(self) -> bool:
