@@ -3,8 +3,9 @@
 import sys
 
 from prefixwatch.hooks import langchain, openai_agents, pydantic_ai, strands
+from prefixwatch.hooks.contacts import without_contact
 from prefixwatch.hooks.faults import Contained
-from prefixwatch.hooks.labels import Labels, given_over, without_contact
+from prefixwatch.hooks.labels import Labels, given_over
 
 _reading_framework = Contained("read an agent framework's labels")
 _reading_trace = Contained("read the OpenTelemetry trace id")

@@ -1,14 +1,11 @@
 """Labels that the application gives to the calls made in a block of code."""
 
-import hashlib
-import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, TypeVar, cast
 
 from prefixwatch.hooks.faults import Contained, warn_once
-from prefixwatch.schema.fingerprint import HASH_SIZE
 from prefixwatch.schema.tags import CheckedTags, check_tags
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,21 +39,10 @@ class _Block:
 
 _blocks: ContextVar[tuple[_Block, ...]] = ContextVar("prefixwatch_labels", default=())
 _reading_tags = Contained("read a tag")
-_CONTACT = re.compile(r"\w@[\w-]{1,63}\.\w|\+\d{7}")
 
 
 def as_label(value: object) -> str:
     return "" if value is None else str(value)
-
-
-def hashed(label: str, hash_key: bytes) -> str:
-    keyed = hashlib.blake2b(label.encode(errors="replace"), key=hash_key, digest_size=HASH_SIZE, person=b"end user")
-    return f"#{keyed.hexdigest()}"
-
-
-def without_contact(conversation: str, hash_key: bytes) -> str:
-    """For an id that nobody chose to send. Bots often keep a thread under its user's address or number."""
-    return hashed(conversation, hash_key) if hash_key and _CONTACT.search(conversation) else conversation
 
 
 def as_tags(given: Any, check: Callable[[Any], CheckedTags] = check_tags) -> dict[str, str]:

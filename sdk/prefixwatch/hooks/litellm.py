@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from prefixwatch.hooks import capture
-from prefixwatch.hooks.labels import Labels, as_label, as_tags, hashed, without_contact
+from prefixwatch.hooks.contacts import hashed, without_contact
+from prefixwatch.hooks.labels import Labels, as_label, as_tags
 from prefixwatch.schema.identity import CLAUDE_CODE
 from prefixwatch.wire.values import Json, as_dict, as_text, dicts
 
